@@ -1,0 +1,1 @@
+"""Reading, pairing and rendering stereo audio."""

@@ -1,0 +1,1 @@
+"""The networks that compress a link, trainable and frozen."""

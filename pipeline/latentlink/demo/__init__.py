@@ -1,0 +1,1 @@
+"""A whole experiment that needs no download."""

@@ -1,0 +1,113 @@
+"""Integer probability tables, and how they are fitted.
+
+Each packet first names one of several modes, and the mode picks a table for every symbol.
+Loud, quiet, low and high packets so get tables of their own, yet no packet needs another.
+
+A symbol is coded as a token. Small values are a token each. A large value's token gives its bit
+length, and its remaining bits follow raw, so any outlier fits.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from latentlink.errors import LatentlinkError
+
+TOTAL = 1 << 16
+DIRECT_BITS = 4
+DIRECT_TOKENS = 1 << DIRECT_BITS
+LARGEST_SYMBOL = (1 << 23) - 1
+TOKENS = DIRECT_TOKENS + 24 - DIRECT_BITS
+MAX_MODES, MAX_SYMBOLS = 256, 16_384
+FIT_ROUNDS = 12
+PACKETS_PER_MODE = 1_000
+
+
+def fold(symbols: np.ndarray) -> np.ndarray:
+    """0, -1, 1, -2, 2, ... to 0, 1, 2, 3, 4, ..."""
+    return (symbols << 1) ^ (symbols >> 31)
+
+
+def unfold(folded: np.ndarray) -> np.ndarray:
+    return (folded >> 1) ^ -(folded & 1)
+
+
+def tokens_of(folded: np.ndarray) -> np.ndarray:
+    raw_bits = np.frexp(folded)[1] - 1
+    large = raw_bits + DIRECT_TOKENS - DIRECT_BITS
+    return np.where(folded < DIRECT_TOKENS, folded, large).astype(np.int32)
+
+
+def raw_bits_of(tokens: np.ndarray) -> np.ndarray:
+    return np.where(tokens < DIRECT_TOKENS, 0, tokens - DIRECT_TOKENS + DIRECT_BITS)
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Every row holds positive integers that add up to `TOTAL`."""
+
+    modes: np.ndarray  # [mode]
+    tokens: np.ndarray  # [mode, symbol, token]
+
+    def __post_init__(self) -> None:
+        sound = (
+            self.modes.ndim == 1
+            and self.tokens.ndim == 3
+            and 1 <= len(self.modes) == len(self.tokens) <= MAX_MODES
+            and 1 <= self.tokens.shape[1] <= MAX_SYMBOLS
+            and self.tokens.shape[2] == TOKENS
+            and all(
+                table.dtype.kind in "iu" and table.min() >= 1 and (table.sum(-1) == TOTAL).all()
+                for table in (self.modes, self.tokens)
+            )
+        )
+        if not sound:
+            raise LatentlinkError("the probability tables are not valid")
+
+    @property
+    def symbols(self) -> int:
+        return self.tokens.shape[1]
+
+    @classmethod
+    def fit(cls, symbols: np.ndarray, most_modes: int) -> Self:
+        """Clusters [packet, symbol] integers by which tables code them shortest."""
+        from scipy.sparse import csr_array  # Slow to import, and a decoder never fits.
+
+        width = symbols.shape[1]
+        tokens = tokens_of(fold(symbols[symbols.any(axis=1)].astype(np.int32)))
+        count = len(tokens)
+        modes = int(np.clip(count // PACKETS_PER_MODE, 1, most_modes))
+        columns = (tokens + TOKENS * np.arange(width, dtype=np.int32)).ravel()
+        seen = csr_array(
+            (np.ones(count * width, np.float32), columns, width * np.arange(count + 1)),
+            shape=(count, width * TOKENS),
+        )
+        overall = seen.sum(0).reshape(width, TOKENS) + 0.5 ** np.arange(TOKENS)
+        overall /= overall.sum(-1, keepdims=True)
+        # Modes start as slices of loudness. Splitting them shows up differences in shape.
+        chosen = np.argsort(np.argsort(tokens.sum(1), kind="stable")) * modes // max(count, 1)
+        for _ in range(FIT_ROUNDS if modes > 1 else 1):
+            members = csr_array(
+                (np.ones(count, np.float32), (chosen, np.arange(count))), shape=(modes, count)
+            )
+            counts = (members @ seen).toarray().reshape(modes, width, TOKENS) + 2 * overall
+            tables = cls(_integers(members.sum(1) + 1), _integers(counts))
+            likelihood = np.log(tables.tokens / TOTAL, dtype=np.float32).reshape(modes, -1).T
+            chosen = (seen @ likelihood + np.log(tables.modes, dtype=np.float32)).argmax(1)
+        return tables
+
+    def bits(self, symbols: np.ndarray) -> np.ndarray:
+        """The ideal code length of each of [packet, symbol], before rounding to bytes."""
+        tokens = tokens_of(fold(symbols.astype(np.int32)))
+        costs = -np.log2(self.tokens / TOTAL).transpose(1, 2, 0)
+        by_mode = sum(costs[place, tokens[:, place]] for place in range(self.symbols))
+        best = (by_mode - np.log2(self.modes / TOTAL)).min(1) + raw_bits_of(tokens).sum(1)
+        return np.where(symbols.any(1), best, 0.0)
+
+
+def _integers(weights: np.ndarray) -> np.ndarray:
+    share = weights / weights.sum(-1, keepdims=True, dtype=np.float64)
+    table = 1 + np.floor(share * (TOTAL - weights.shape[-1] - 1)).astype(np.int32)
+    largest = np.arange(table.shape[-1]) == table.argmax(-1)[..., None]
+    return (table + largest * (TOTAL - table.sum(-1, keepdims=True))).astype(np.int32)

@@ -1,0 +1,1 @@
+"""The user's Keras model. Only this package knows its graph."""

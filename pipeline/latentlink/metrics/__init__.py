@@ -1,0 +1,1 @@
+"""What a listener would notice, as numbers."""

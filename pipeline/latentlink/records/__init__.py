@@ -1,0 +1,1 @@
+"""Sharded TFRecords of audio and of latents."""

@@ -1,0 +1,1 @@
+"""The results as one page, with figures and tables beside it."""

@@ -1,0 +1,1 @@
+"""Sending scenes through the split model, and scoring what comes out."""

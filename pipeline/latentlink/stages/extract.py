@@ -1,0 +1,170 @@
+"""extract: audio shards to latent shards, every link in one forward pass."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from latentlink.devices import CPU, Pace, Placement
+from latentlink.experiment import Experiment
+from latentlink.manifest import key_of
+from latentlink.records.audio import AudioStore, read_clip
+from latentlink.records.latents import LatentManifest, latent_writers
+from latentlink.records.shards import Location, Receipt, leftovers, shard_name
+from latentlink.records.space import in_units, require_space
+from latentlink.tasks import locked, log, run_tasks, stop_if_abandoned
+
+SPLITS = ("train", "valid")
+SHARD_BYTES = 192 << 20  # Over all tensors.
+WORTH_TIMING_BYTES = 1 << 30
+BATCH_BYTES = {"cpu": (4 << 20, 16 << 20), "gpu": (64 << 20, 256 << 20)}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The clips behind one shard of each tensor."""
+
+    number: int
+    split: str
+    file: str
+    clips: list[Location]
+
+
+def example_bytes(experiment: Experiment) -> int:
+    values = sum(map(math.prod, experiment.info.stored.values()))
+    return values * np.dtype(experiment.config.extract.dtype).itemsize
+
+
+def extract(experiment: Experiment) -> None:
+    settings, info = experiment.config.extract, experiment.info
+    if settings.on_the_fly:
+        log.info("extract: nothing is stored; training draws latents from the model")
+        return
+    pieces_per_clip = max(1, experiment.config.data.segment_samples // info.example_samples)
+    clip_bytes = example_bytes(experiment) * pieces_per_clip
+    with locked(experiment.config.data.records):
+        pieces = [
+            piece
+            for split in SPLITS
+            for piece in _pieces(split, experiment.audio(split), SHARD_BYTES // clip_bytes or 1)
+        ]
+        extractor = Extractor(experiment)
+        receipts = {
+            path: Receipt.of_whole(path) for piece in pieces for path in extractor.paths(piece)
+        }
+        missing = [piece for piece in pieces if not all(map(receipts.get, extractor.paths(piece)))]
+        if missing:
+            needed = clip_bytes * sum(len(piece.clips) for piece in missing)
+            _make_room(experiment, set(receipts), needed)
+            run = experiment.config.run
+            timed = clip_bytes * sum(len(piece.clips) for piece in pieces) >= WORTH_TIMING_BYTES
+            choose = partial(extractor.choose_pace, missing[0].clips[0], timed)
+            [pace] = run_tasks([choose], run, "timing", "model", most_workers=1)
+            tasks = [partial(extractor.write, piece, pace) for piece in missing]
+            results = run_tasks(tasks, run, "extract", "shard")
+            for piece, (written, _) in zip(missing, results, strict=True):
+                receipts |= zip(extractor.paths(piece), written, strict=True)
+            used = ", ".join(sorted({device for _, device in results}))
+            how = f"{used}{' with XLA' if pace.xla else ''}"
+            log.info("extract: wrote %s for %d tensors on %s", in_units(needed), len(info.stored), how)
+        else:
+            log.info("extract: up to date")
+        for name in info.stored:
+            for split in SPLITS:
+                folder = experiment.latent_folder(name, split)
+                own = [found for path, found in receipts.items() if found and path.parent == folder]
+                LatentManifest.gather(name, settings.dtype, own).publish(folder)
+
+
+def _pieces(split: str, audio: AudioStore, most_clips: int) -> list[Piece]:
+    pieces: list[Piece] = []
+    first = 0
+    for shard in audio.manifest.shards:
+        for start in range(0, shard.records, most_clips):
+            end = min(start + most_clips, shard.records)
+            file = shard_name(len(pieces), key_of(shard.checksum, start, end))
+            clips = [audio.index[first + number] for number in range(start, end)]
+            pieces.append(Piece(len(pieces), split, file, clips))
+        first += shard.records
+    return pieces
+
+
+def _make_room(experiment: Experiment, wanted: set[Path], needed: int) -> None:
+    """Latents of audio that has changed can never be read again, so they go first."""
+    names = {path.name for path in wanted}
+    for folder in {path.parent for path in wanted}:
+        for path in leftovers(folder, names):
+            path.unlink(missing_ok=True)
+    require_space(
+        experiment.latent_root,
+        needed,
+        "Set extract.on_the_fly = true to train straight from the model with nothing stored, or "
+        'extract.dtype = "float16" to halve them. `latentlink clean` frees stale ones.',
+    )
+
+
+class Extractor:
+    """The part that runs on a worker, which is where devices are looked for."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._settings = experiment.config.extract
+        self._placements: dict[int, Placement] = {}
+
+    def paths(self, piece: Piece) -> list[Path]:
+        return [folder / piece.file for folder in self._folders[piece.split]]
+
+    @cached_property
+    def _folders(self) -> dict[str, list[Path]]:
+        names, folder = self._experiment.info.stored, self._experiment.latent_folder
+        return {split: [folder(name, split) for name in names] for split in SPLITS}
+
+    def choose_pace(self, clip: Location, timed: bool) -> Pace:
+        from latentlink.host.speed import fastest, seconds_per_call  # Imports TensorFlow.
+
+        experiment, settings = self._experiment, self._settings
+        device = Placement.choose(experiment.device("extract"), 1).devices[0]
+        path = experiment.latent_root / "pace.json"
+        pace = Pace.find(path)
+        if pace is None:
+            budgets = BATCH_BYTES["cpu" if device == CPU else "gpu"]
+            sizes = sorted({max(1, min(64, b // example_bytes(experiment))) for b in budgets})
+            example = experiment.examples(read_clip(clip).noisy[None])[:1]
+
+            def seconds(xla: bool, size: int) -> float:
+                forward = experiment.host((device,)).forward(settings.dtype, xla)
+                return seconds_per_call(partial(forward, device=device), example.repeat(size, 0)) / size
+
+            modes = [False, True] if timed and not settings.exact else [False]
+            xla = fastest(modes, lambda xla: seconds(xla, sizes[0]))
+            size = fastest(sizes if timed else sizes[:1], partial(seconds, xla))
+            pace = Pace(xla=xla, batch_size=size)
+            pace.write(path)
+        xla = not settings.exact and (pace.xla if settings.xla is None else settings.xla)
+        return Pace(xla=xla, batch_size=settings.batch_size or pace.batch_size)
+
+    def write(self, piece: Piece, pace: Pace) -> tuple[list[Receipt], str]:
+        experiment = self._experiment
+        chosen = Placement.choose(experiment.device("extract"), pace.batch_size)
+        placement = self._placements.setdefault(pace.batch_size, chosen)
+
+        def attempt() -> tuple[list[Receipt], str]:
+            device = placement.devices[piece.number % len(placement.devices)]
+            size = placement.batch_size
+            forward = experiment.host((device,)).forward(self._settings.dtype, pace.xla)
+            paths = dict(zip(experiment.info.stored, self.paths(piece), strict=True))
+            with latent_writers(paths) as writers:
+                for first in range(0, len(piece.clips), size):
+                    clips = piece.clips[first : first + size]
+                    audio = experiment.examples(np.stack([read_clip(at).noisy for at in clips]))
+                    # XLA compiles for every batch size, so a short batch goes one by one.
+                    step = 1 if pace.xla and len(audio) % size else size
+                    for start in range(0, len(audio), step):
+                        stop_if_abandoned()
+                        for name, stored in forward(audio[start : start + step], device).items():
+                            writers[name].add(*stored)
+            return [writer.receipt for writer in writers.values()], device.removeprefix("/device:")
+
+        return placement.attempt(attempt)

@@ -1,0 +1,1 @@
+"""Fitting autoencoders and codecs from disk."""
