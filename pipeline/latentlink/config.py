@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -24,6 +25,8 @@ MAX_CONFIG_BYTES = 1 << 20
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    if re.search("[\x00-\x1f]", str(path)):
+        raise ValueError("a backslash became a control character. Write forward slashes")
     base = info.context["base"] if info.context else Path.cwd()
     return (base / path.expanduser()).resolve()
 
@@ -50,13 +53,19 @@ def _device(text: str) -> str:
     return text
 
 
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Location = Annotated[Path, AfterValidator(_beside_config)]
 Reference = Annotated[str, AfterValidator(_code_reference)]
 Device = Annotated[str, AfterValidator(_device)]
 Names = Annotated[tuple[str, ...], OneOrMany]
-Positive = Annotated[int, Field(ge=1)]
-Kbps = Annotated[float, Field(ge=0.25, le=10_000)]
+Positive = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
+Kbps = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0.25, le=10_000)]
 Share = Annotated[float, Field(ge=0, le=0.5)]
 DelayMs = Annotated[float, Field(ge=0, le=200)]
 Burst = Annotated[float, Field(ge=1, le=100)]
@@ -152,6 +161,10 @@ class Train(Section):
     eager: bool = False
     device: Device | None = None
 
+    def code_size(self, features: int) -> int:
+        """Floats a frame in the default autoencoder's code."""
+        return min(self.bottleneck or -(-features // 4), features)
+
 
 class Evaluate(Section):
     peers: Annotated[tuple[Peer, ...], OneOrMany] = ("mse_autoencoder", "klt", "opus")
@@ -170,6 +183,17 @@ class Run(Section):
     scheduler: str | None = None
 
 
+def _axes(table: Any, prefix: str = "") -> Any:
+    """TOML reads `args.width` and `train.seed` as tables. Here they are names of `train` keys."""
+    if not isinstance(table, dict):
+        return table
+    axes = {}
+    for key, value in table.items():
+        name = (prefix + key).removeprefix("train.")
+        axes |= _axes(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return axes
+
+
 class Config(Section):
     """Every setting of an experiment. docs/configuration.md describes each key."""
 
@@ -179,7 +203,15 @@ class Config(Section):
     train: Train
     evaluate: Evaluate
     run: Run
-    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]]
+    sweep: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_axes)]
+
+    _base: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _radio_rates_are_trained(self) -> Self:
+        if not set(self.evaluate.radio_kbps or ()) <= set(self.train.kbps):
+            raise ValueError("evaluate.radio_kbps has a rate that train.kbps lacks")
+        return self
 
     @classmethod
     def load(cls, path: str | Path, overrides: Mapping[str, Any] | None = None) -> Self:
@@ -200,7 +232,7 @@ class Config(Section):
 
     def replace(self, overrides: Mapping[str, Any]) -> Self:
         """A copy with each `section.key` of `overrides` changed."""
-        return self._validate(self.model_dump(), overrides, Path.cwd(), "the settings")
+        return self._validate(self.model_dump(), overrides, self._base, "the settings")
 
     @classmethod
     def _validate(
@@ -216,10 +248,12 @@ class Config(Section):
                     raise LatentlinkError(f"Cannot set {dotted}: {name} is not a table")
             table[key] = value
         try:
-            return cls.model_validate(content, context={"base": base})
+            config = cls.model_validate(content, context={"base": base})
         except ValidationError as error:
             faults = [_describe(fault) for fault in error.errors()]
             raise LatentlinkError(listing(f"In {source}:", faults)) from None
+        config._base = base
+        return config
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -242,7 +276,7 @@ def _describe(fault: Any) -> str:
     where = ".".join(map(str, fault["loc"]))
     if fault["type"] != "extra_forbidden":
         given = "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
-        return f"{where}: {fault['msg'].removeprefix('Value error, ')}{given}"
+        return f"{where}: {fault['msg'].removeprefix('Value error, ')}{given}".removeprefix(": ")
     known = list(Config.model_fields)
     for section, field in Config.model_fields.items():
         known += [f"{section}.{key}" for key in getattr(field.annotation, "model_fields", ())]

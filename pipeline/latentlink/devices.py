@@ -89,4 +89,6 @@ class Placement:
                         f"Out of memory on {self}, even one example at a time. "
                         'Lower data.duration, or set device = "auto" or "cpu".'
                     ) from None
-                log.warning("out of memory: going on with batches of %d on %s", self.batch_size, self)
+                log.warning(
+                    "out of memory: going on with batches of %d on %s", self.batch_size, self
+                )

@@ -8,6 +8,10 @@ class LatentlinkError(ValueError):
     """The message names the file or key at fault. The command line prints it and exits with 2."""
 
 
+class DivergedError(LatentlinkError):
+    """Training failed. The model holds its best weights when this is raised."""
+
+
 def listing(heading: str, lines: Sequence[str], most: int = 40) -> str:
     """A heading over indented lines, cut where the list gets too long to read."""
     shown = list(lines[:most])

@@ -1,6 +1,7 @@
 """A config at work: where its files are, what they depend on, and its model."""
 
 import copy
+import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from latentlink import devices, usercode
 from latentlink.config import Config
 from latentlink.errors import LatentlinkError
 from latentlink.link import HostInfo, folder_name
-from latentlink.manifest import MANIFEST, file_digest, key_of
+from latentlink.manifest import MANIFEST, Outputs, file_digest, key_of
 from latentlink.records.audio import AudioManifest, AudioStore
 from latentlink.tasks import locked
 
@@ -77,6 +78,23 @@ class Experiment:
     def device(self, stage: str) -> str:
         return getattr(self.config, stage).device or self.config.run.device
 
+    def check_devices(self) -> None:
+        """A GPU that is asked for and absent is an error now, not after the stages before it."""
+        for stage in () if self.config.run.scheduler else ("extract", "train", "evaluate"):
+            if self.device(stage).startswith("gpu"):
+                devices.resolve(self.device(stage))
+
+    def require_matching_records(self) -> None:
+        data, store = self.config.data, self.audio("train")
+        if (store.manifest.sample_rate, store.index[0].shape[1]) != (
+            data.sample_rate,
+            data.segment_samples,
+        ):
+            raise LatentlinkError(
+                f"The records in {data.records} have another sample_rate or duration, and "
+                f"{data.dir} is not there to make them again"
+            )
+
     def audio_folder(self, split: str) -> Path:
         return self.config.data.records / split
 
@@ -85,6 +103,10 @@ class Experiment:
 
     def audio_key(self, *splits: str) -> list[Any]:
         folders = (self.audio_folder(split) for split in splits)
+        if not all((self.audio_folder(split) / MANIFEST).exists() for split in splits):
+            raise LatentlinkError(
+                f"{self.config.data.records} has no records. Run `latentlink encode`."
+            )
         manifests = (AudioManifest.read(folder / MANIFEST) for folder in folders)
         return [(manifest.sample_rate, manifest.content_key) for manifest in manifests]
 
@@ -93,6 +115,12 @@ class Experiment:
         settings = self.config.extract
         key = key_of(self.info.fingerprint, settings.dtype, settings.exact)
         return self.config.data.records / "latents" / key
+
+    @property
+    def example_bytes(self) -> int:
+        """Of one example's stored latents."""
+        values = sum(map(math.prod, self.info.stored.values()))
+        return values * np.dtype(self.config.extract.dtype).itemsize
 
     def latent_folder(self, name: str, split: str) -> Path:
         return self.latent_root / folder_name(name) / split
@@ -103,6 +131,22 @@ class Experiment:
 
     def codec_folder(self, kbps: float) -> Path:
         return self.folder / "codecs" / rate_name(kbps)
+
+    def trained_codecs(self, kbps: float) -> Path:
+        """The folder of codecs that are whole and were made from this model, data and settings."""
+        folder = self.codec_folder(kbps)
+        if not Outputs.fresh(folder, self.codec_key(kbps)):
+            raise LatentlinkError(
+                f"{folder} is missing, damaged, or was trained with another model, data or "
+                "settings. Run `latentlink train` with the same settings first."
+            )
+        return folder
+
+    def one_rate(self, kbps: float | None) -> float:
+        """The rate asked for, or else the config's highest."""
+        if kbps is None and not self.config.train.kbps:
+            raise LatentlinkError("train.kbps is empty, so there are no codecs")
+        return max(self.config.train.kbps) if kbps is None else float(kbps)
 
     @property
     def autoencoder_key(self) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
@@ -140,7 +141,9 @@ class Outputs(Document):
 
     @classmethod
     def seal(cls, folder: Path, key: str, files: list[Path]) -> None:
-        digests = {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+        digests = {
+            Path(os.path.relpath(path, folder)).as_posix(): file_digest(path) for path in files
+        }
         cls(key=key, files=digests).write(folder / MANIFEST)
 
     def faults(self, folder: Path) -> list[str]:

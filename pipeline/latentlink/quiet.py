@@ -2,32 +2,48 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+_importing = threading.RLock()
 
-@cache
-def tensorflow() -> Any:
-    """The `tensorflow` module, with GPU memory set to grow on demand.
 
-    The first log lines come from C++ before any log level applies, so stderr is shut meanwhile.
-    TF_CPP_MIN_LOG_LEVEL=0 in the environment lets them through.
-    """
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        return import_module("tensorflow")
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Shuts stderr, for C++ that logs past any log level. TF_CPP_MIN_LOG_LEVEL=0 leaves it open."""
     sys.stderr.flush()
     stderr = os.dup(2)
     try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        tf = import_module("tensorflow")
-        tf.config.list_physical_devices()
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        yield
     finally:
+        sys.stderr.flush()
         os.dup2(stderr, 2)
         os.close(stderr)
+
+
+@cache
+def _import() -> Any:
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "tensorflow" in sys.modules:
+        return import_module("tensorflow")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with silenced():
+        tf = import_module("tensorflow")
+        tf.config.list_physical_devices()
     tf.get_logger().setLevel("ERROR")
     return tf
+
+
+def tensorflow() -> Any:
+    """The `tensorflow` module, with GPU memory set to grow on demand."""
+    with _importing:  # Two threads that both swap stderr would leave it shut.
+        return _import()

@@ -25,6 +25,18 @@ SCHEDULER_TIMEOUT_S = 15
 _thread = threading.local()
 
 
+class _AboveBars(logging.Handler):
+    """Speaks unless the program has set up logging of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.getLogger().handlers:
+            tqdm.write(record.getMessage(), sys.stderr)
+
+
+log.addHandler(_AboveBars())
+log.setLevel(logging.INFO)
+
+
 class AbandonedError(Exception):
     """Ends a task whose run was interrupted."""
 
@@ -59,7 +71,9 @@ def local_workers(settings: Run) -> int:
 def _threads(count: int) -> Iterator[Executor]:
     # Threads suffice: decoding, resampling, checksums, TensorFlow and writes all release the GIL.
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_thread, "abandoned", abandoned))
+    pool = ThreadPoolExecutor(
+        count, initializer=setattr, initargs=(_thread, "abandoned", abandoned)
+    )
     with threadpool_limits(1, "blas"), pool:
         try:
             yield pool

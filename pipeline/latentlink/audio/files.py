@@ -1,5 +1,6 @@
 """Reads audio files block by block, resampled as `librosa.load` does it."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from latentlink.manifest import replacing
 
 SUFFIXES = {".wav", ".wave", ".flac", ".rf64", ".ogg"}
 BLOCK_FRAMES = 1 << 18
+MAX_WAV_BYTES = (1 << 32) - 4096
 UNKNOWN_FRAMES = 1 << 62
 
 
@@ -140,11 +142,17 @@ def recut(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
         yield np.concatenate(held, axis=1)
 
 
-def write_wav(path: Path, blocks: Iterable[np.ndarray], rate: int, channels: int = 2) -> None:
-    """Writes [channel, sample] blocks as 32-bit float, which never clips."""
+def write_wav(
+    path: Path, blocks: Iterable[np.ndarray], rate: int, samples: int = 0, ears: int = 2
+) -> None:
+    """Writes [ear, sample] blocks as 32-bit float, which never clips."""
+    kind = "WAV" if 8 * samples < MAX_WAV_BYTES else "RF64"
     with (
         replacing(path) as partial,
-        soundfile.SoundFile(bytes(partial), "w", rate, channels, "FLOAT", format="WAV") as sound,
+        soundfile.SoundFile(bytes(partial), "w", rate, ears, "FLOAT", format=kind) as sound,
     ):
         for block in blocks:
-            sound.write(block.T)
+            try:
+                sound.write(block.T)
+            except (soundfile.LibsndfileError, AssertionError):  # How it reports a short write.
+                raise OSError(errno.ENOSPC, "No space left on device") from None

@@ -92,7 +92,9 @@ def true_frames(file: BinaryIO, size: int) -> int | None:
     ):
         length = riff.end_of_piped_audio(start) - start
     if start + length > size:
-        raise LatentlinkError(f"cut short: {size - start:,} of its {length:,} bytes of audio remain")
+        raise LatentlinkError(
+            f"cut short: {size - start:,} of its {length:,} bytes of audio remain"
+        )
     if not riff.only_metadata_from(start + length):
         raise LatentlinkError(
             f"its header gives a data size of {length:,} bytes, but {size - start:,} follow. "

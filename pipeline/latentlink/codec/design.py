@@ -29,15 +29,12 @@ class Design(Record):
     """In one packet."""
     rank: Size
     """Each frame is first projected on this many directions."""
+    side_rank: Annotated[int, Field(ge=0, le=1 << 20)]
     symbols: Annotated[int, Field(ge=1, le=MAX_SYMBOLS)]
     width: Annotated[int, Field(ge=4, le=1024)]
     context: Annotated[int, Field(ge=1, le=2)]
     """How many packets the linear maps see."""
     dilations: Annotated[tuple[Annotated[int, Field(ge=1, le=64)], ...], Field(max_length=8)]
-
-    @property
-    def side_rank(self) -> int:
-        return min(self.rank, self.side_features)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every weight. network.py shows what each does."""
@@ -115,7 +112,9 @@ def choose_designs(info: HostInfo, settings: Train, kbps: float, rate: int) -> d
     return {link.name: design for link, design in designs}
 
 
-def _design(link: Link, share: float, settings: Train, kbps: float, rate: int, width: int) -> Design:
+def _design(
+    link: Link, share: float, settings: Train, kbps: float, rate: int, width: int
+) -> Design:
     frames = link.frames_per_packet(settings.packet_ms)
     packet_ms = 1000 * frames / link.frame_rate
     # However wide a tensor is, it is made from the audio and has no more degrees of freedom.
@@ -123,12 +122,14 @@ def _design(link: Link, share: float, settings: Train, kbps: float, rate: int, w
     symbols = max(4, round(share * min(SYMBOLS_PER_BIT * kbps * packet_ms, samples, MOST_SYMBOLS)))
     rank = math.ceil(min(1.5 * symbols, 1.25 * samples) / frames)
     rank = min(max(rank, LEAST_RANK), link.features)
+    side_features = sum(link.side_inputs.values()) if settings.side_inputs else 0
     memory = math.floor(RECOVERY_MS / packet_ms) - 1
     context = 2 if memory > 0 else 1
     dilations = [d for at, d in enumerate(DILATIONS, 1) if 1 + sum(DILATIONS[:at]) <= memory]
     return Design(
         features=link.features,
-        side_features=sum(link.side_inputs.values()) if settings.side_inputs else 0,
+        side_features=side_features,
+        side_rank=min(rank, side_features),
         frames=frames,
         rank=rank,
         symbols=min(symbols, frames * rank),

@@ -13,8 +13,6 @@ from latentlink.errors import LatentlinkError, cause
 from latentlink.host.split import SplitModel
 from latentlink.host.watching import watching
 
-DEFAULT_COMPRESSION = 4
-
 
 class Linear(keras.Layer):
     """The default. Its code stays in the KLT's order, so a shorter code is a prefix of it."""
@@ -31,14 +29,19 @@ class Linear(keras.Layer):
         self.analysis.assign(klt.basis[:, : self.size])
         self.synthesis.assign(klt.basis[:, : self.size].T)
 
-    def call(self, frames: Any, size: int | None = None) -> Any:
-        kept = slice(size) if size else None
-        analysis = self.analysis[:, kept] if kept else self.analysis
-        synthesis = self.synthesis[kept] if kept else self.synthesis
-        rows = tf.reshape(frames, (-1, frames.shape[-1]))
+    def call(self, frames: Any) -> Any:
+        return self.restored(frames, self.size, keras.ops)
+
+    def restored(self, frames: Any, size: int, ops: Any = np) -> Any:
+        """Through the first `size` values of the code."""
+        mean, analysis, synthesis = (
+            value.numpy() if ops is np else value.value
+            for value in (self.mean, self.analysis, self.synthesis)
+        )
+        if size < self.size:
+            analysis, synthesis = analysis[:, :size], synthesis[:size]
         # Taking the mean off after the product saves a pass over the wide tensor.
-        code = tf.matmul(rows, analysis) - tf.matmul(self.mean[None], analysis)
-        return tf.reshape(tf.nn.bias_add(tf.matmul(code, synthesis), self.mean), tf.shape(frames))
+        return ops.dot(ops.dot(frames, analysis) - ops.dot(mean[None], analysis), synthesis) + mean
 
 
 class InOwnLayout(keras.Layer):
@@ -71,8 +74,7 @@ def float_network(name: str, host: SplitModel, settings: Train) -> Any:
         if not isinstance(inner, keras.Layer):
             raise LatentlinkError(f"train.builder returned a {type(inner).__name__}, not a model")
     else:
-        size = settings.bottleneck or -(-layout.features // DEFAULT_COMPRESSION)
-        return Linear(layout.features, min(size, layout.features))
+        return Linear(layout.features, settings.code_size(layout.features))
     network = InOwnLayout(inner, layout)
     try:
         network(tf.zeros((1, layout.frames, layout.features)))

@@ -36,7 +36,8 @@ class CodecFile(Document):
     @model_validator(mode="after")
     def _design_fits_link(self) -> Self:
         sides = (0, sum(self.link.side_inputs.values()))
-        if self.design.features != self.link.features or self.design.side_features not in sides:
+        whole = bool(self.design.side_features) == bool(self.design.side_rank)
+        if self.design.features != self.link.features or self.design.side_features not in sides or not whole:
             raise ValueError("the design does not fit the link")
         return self
 
@@ -187,18 +188,25 @@ class Receiver:
     def decompress(self, packets: Sequence[bytes | None], side: Side = None) -> np.ndarray:
         codec, size = self._codec, self._codec.frames_per_packet
         if not all(
-            packet is None or (isinstance(packet, bytes | bytearray) and len(packet) <= MAX_PACKET_BYTES)
+            packet is None
+            or (isinstance(packet, bytes | bytearray) and len(packet) <= MAX_PACKET_BYTES)
             for packet in packets
         ):
-            raise LatentlinkError("decompress takes a list of packets: bytes of at most 128 KiB, or None")
+            raise LatentlinkError(
+                "decompress takes a list of packets: bytes of at most 128 KiB, or None"
+            )
         own = [self._own(side or {}, name, len(packets)) for name in codec.side_inputs]
         restored = np.empty((len(packets) * size, codec.link.features), np.float32)
         for start in range(0, len(packets), codec._packets_at_once):
             piece = packets[start : start + codec._packets_at_once]
             span = slice(start * size, (start + len(piece)) * size)
-            symbols = np.array([codec.coder.decode(bytes(packet or b"")) for packet in piece], float)
+            symbols = np.array(
+                [codec.coder.decode(bytes(packet or b"")) for packet in piece], float
+            )
             lost = np.array([[packet is None] for packet in piece], float)
-            frames = whole_packets(np.hstack([tensor[span] for tensor in own]), size) if own else None
+            frames = (
+                whole_packets(np.hstack([tensor[span] for tensor in own]), size) if own else None
+            )
             values = codec._network.synthesise(symbols, lost, frames, self._history)
             restored[span] = values.clip(-LARGEST_FLOAT, LARGEST_FLOAT)
         return restored

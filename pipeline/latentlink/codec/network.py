@@ -30,7 +30,7 @@ class Network:
     def analyse(self, latent: Any, history: dict[str, Any]) -> Any:
         """Whole packets of frames to [..., packet, symbol], in units of the quantiser's step."""
         ops, count = self._ops, self.design.symbols
-        frames = self._times(latent - self._weights["send.mean"], "send.project")
+        frames = self._centred(latent, "send.mean", "send.project")
         packets = self._in_context(self._stacked(frames), "send.packets", history)
         shape, level = self._normalised(packets, QUIETEST)
         level = ops.minimum(level, LOUDEST)
@@ -49,7 +49,7 @@ class Network:
         shape, level = self._normalised(values, QUIETEST_SYMBOLS)
         seen = [shape, ops.log(ops.minimum(level, LOUDEST_SYMBOLS)), lost]
         if design.side_features:
-            own = self._times(side - self._weights["receive.side_mean"], "receive.project")
+            own = self._centred(side, "receive.side_mean", "receive.project")
             own = self._in_context(self._stacked(own), "receive.side", history)
             own_shape, level = self._normalised(own, QUIETEST)
             # Products of the two ears show how they correlate, which no linear layer can see.
@@ -79,6 +79,10 @@ class Network:
 
     def _times(self, values: Any, name: str) -> Any:
         return self._ops.dot(values, self._weights[name])
+
+    def _centred(self, frames: Any, mean: str, name: str) -> Any:
+        # Taking the mean off after the product saves two passes over the wide tensor.
+        return self._times(frames, name) - self._times(self._weights[mean][None], name)
 
     def _dense(self, values: Any, name: str) -> Any:
         return self._times(values, name) + self._weights[f"{name}.bias"]

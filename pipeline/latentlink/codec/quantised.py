@@ -10,10 +10,9 @@ from latentlink.backend import keras, tf
 from latentlink.codec.design import Design
 from latentlink.codec.klt import Klt
 from latentlink.codec.network import Network
+from latentlink.entropy.packets import PADDING_BITS
 
 MODES, LEVELS = 16, 6
-PADDING_BITS = 2.6
-"""What ending on a whole byte adds to a packet, on average."""
 FIRST_STEP = 0.5
 VECTOR_PACE, PRIOR_PACE = 3.0, 10.0
 """Adam moves every variable alike, so these are stored divided by how much faster they should."""
@@ -40,17 +39,16 @@ class QuantisedAutoencoder(keras.Layer):
         self.design = design
         shapes = design.shapes() | {"log_scales": (MODES, design.symbols), "logits": (MODES,)}
         self._sizes = shapes
-        self.stored = [
-            self.add_weight(shape=shape, initializer="zeros", name=key.replace(".", "_"))
-            for key, shape in shapes.items()
-        ]
+        self._counts = [math.prod(shape) for shape in shapes.values()]
+        # One variable for all weights keeps the optimiser's graph, and its compile time, small.
+        self.stored = self.add_weight(shape=(sum(self._counts),), initializer="zeros")
         self.spreads = self.add_weight(shape=(2,), initializer="ones", trainable=False)
         self.built = True
 
     def values(self) -> dict[str, Any]:
         """The weights as the frozen network takes them, and the prior's."""
-        pairs = zip(self._sizes, self.stored, strict=True)
-        return {name: variable * self._unit(name) for name, variable in pairs}
+        parts = zip(self._sizes.items(), tf.split(self.stored, self._counts), strict=True)
+        return {name: tf.reshape(part, shape) * self._unit(name) for (name, shape), part in parts}
 
     def _unit(self, name: str) -> Any:
         if name in UNITS:
@@ -88,11 +86,13 @@ class QuantisedAutoencoder(keras.Layer):
             values["receive.side_mean"] = own.mean
             values["receive.project"] = own.basis[:, : design.side_rank] / side_spread
         self.spreads.assign([spread, side_spread])
-        for name, variable in zip(self._sizes, self.stored, strict=True):
-            variable.assign((values[name] / np.asarray(self._unit(name))).astype(np.float32))
+        parts = [values[name].ravel() / np.asarray(self._unit(name)) for name in self._sizes]
+        self.stored.assign(np.concatenate(parts, dtype=np.float32))
 
-    def code(self, latent: Any, side: Any, lost: Any, noise: Any = None, softness: Any = None) -> Coded:
-        """`noise` is uniform in one step, [batch, packet, symbol]. Without it, values are rounded."""
+    def code(
+        self, latent: Any, side: Any, lost: Any, noise: Any = None, softness: Any = None
+    ) -> Coded:
+        """`noise` is uniform over one step. Without it, values are rounded."""
         weights = self.values()
         network, size = Network(self.design, weights, keras.ops), self.design.frames
         values = network.analyse(_whole_packets(latent, size), {})
@@ -127,7 +127,9 @@ def _soft_round(values: Any, softness: Any) -> Any:
 def _nats(size: Any, inverse_scale: Any) -> Any:
     """Minus the log of a logistic's mass within half a step of `size`, stable in the tails."""
     upper, lower = (size + 0.5) * inverse_scale, (size - 0.5) * inverse_scale
-    return tf.nn.softplus(-upper) + tf.nn.softplus(lower) - tf.math.log(-tf.math.expm1(-inverse_scale))
+    return (
+        tf.nn.softplus(-upper) + tf.nn.softplus(lower) - tf.math.log(-tf.math.expm1(-inverse_scale))
+    )
 
 
 def _bits(symbols: Any, rounded: Any, weights: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -18,6 +18,8 @@ from latentlink.manifest import Record
 
 CODER_TOTAL = 1 << 24
 MAX_PACKET_BYTES = 1 << 17
+PADDING_BITS = 2.6
+"""What ending on a whole byte adds to a packet, on average."""
 _models = constriction.stream.model
 _queue = constriction.stream.queue
 

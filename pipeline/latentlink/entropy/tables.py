@@ -70,31 +70,35 @@ class Tables:
         return self.tokens.shape[1]
 
     @classmethod
-    def fit(cls, symbols: np.ndarray, most_modes: int) -> Self:
+    def fit(cls, symbols: np.ndarray, most_modes: int, with_empty: bool = False) -> Self:
         """Clusters [packet, symbol] integers by which tables code them shortest."""
         from scipy.sparse import csr_array  # Slow to import, and a decoder never fits.
 
         width = symbols.shape[1]
-        tokens = tokens_of(fold(symbols[symbols.any(axis=1)].astype(np.int32)))
+        tokens = tokens_of(fold(symbols[symbols.any(axis=1) | with_empty].astype(np.int32)))
         count = len(tokens)
         modes = int(np.clip(count // PACKETS_PER_MODE, 1, most_modes))
-        columns = (tokens + TOKENS * np.arange(width, dtype=np.int32)).ravel()
-        seen = csr_array(
-            (np.ones(count * width, np.float32), columns, width * np.arange(count + 1)),
-            shape=(count, width * TOKENS),
-        )
-        overall = seen.sum(0).reshape(width, TOKENS) + 0.5 ** np.arange(TOKENS)
+        # Most tokens are 0, so only the others are listed, each by what it adds to a zero's cost.
+        rows, places = tokens.nonzero()
+        columns = TOKENS * places + tokens[rows, places]
+        seen = csr_array((np.ones(len(rows), np.float32), (rows, columns)), (count, width * TOKENS))
+
+        def histograms(chosen: np.ndarray, modes: int) -> np.ndarray:
+            counts = np.bincount(chosen[rows] * width * TOKENS + columns, None, modes * width * TOKENS)
+            counts = counts.reshape(modes, width, TOKENS)
+            counts[..., 0] = np.bincount(chosen, None, modes)[:, None] - counts.sum(-1)
+            return counts
+
+        overall = histograms(np.zeros(count, int), 1) + 0.5 ** np.arange(TOKENS)
         overall /= overall.sum(-1, keepdims=True)
         # Modes start as slices of loudness. Splitting them shows up differences in shape.
         chosen = np.argsort(np.argsort(tokens.sum(1), kind="stable")) * modes // max(count, 1)
         for _ in range(FIT_ROUNDS if modes > 1 else 1):
-            members = csr_array(
-                (np.ones(count, np.float32), (chosen, np.arange(count))), shape=(modes, count)
-            )
-            counts = (members @ seen).toarray().reshape(modes, width, TOKENS) + 2 * overall
-            tables = cls(_integers(members.sum(1) + 1), _integers(counts))
-            likelihood = np.log(tables.tokens / TOTAL, dtype=np.float32).reshape(modes, -1).T
-            chosen = (seen @ likelihood + np.log(tables.modes, dtype=np.float32)).argmax(1)
+            counts = histograms(chosen, modes)
+            tables = cls(_integers(counts[:, 0].sum(-1) + 1), _integers(counts + 2 * overall))
+            logs = np.log(tables.tokens / TOTAL, dtype=np.float32)
+            all_zero = logs[..., 0].sum(1) + np.log(tables.modes, dtype=np.float32)
+            chosen = (seen @ (logs - logs[..., :1]).reshape(modes, -1).T + all_zero).argmax(1)
         return tables
 
     def bits(self, symbols: np.ndarray) -> np.ndarray:

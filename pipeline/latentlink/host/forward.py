@@ -87,7 +87,9 @@ def _find_layer(model: Any, name: str) -> Any:
     for layers in (model._flatten_layers(include_self=False, recursive=False), everywhere):
         found = [layer for layer in layers if layer.name == name]
         if len(found) > 1:
-            raise LatentlinkError(f'Several nested layers are named {name!r}. Write "outer/{name}".')
+            raise LatentlinkError(
+                f'Several nested layers are named {name!r}. Write "outer/{name}".'
+            )
         if found:
             return found[0]
     hint = suggestion(name, (layer.name for layer in everywhere))

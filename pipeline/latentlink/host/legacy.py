@@ -67,7 +67,11 @@ def carry_over(
 def _fill(model: Any, path: Path, inputs: list[np.ndarray]) -> tuple[list[Any], float]:
     with np.load(path) as stored:
         arrays, expected = (
-            {name.removeprefix(kind): stored[name] for name in stored.files if name.startswith(kind)}
+            {
+                name.removeprefix(kind): stored[name]
+                for name in stored.files
+                if name.startswith(kind)
+            }
             for kind in ("variable:", "output:")
         )
     filled = variables.assign(model, arrays)

@@ -75,7 +75,9 @@ def find_ports(
     named = [side_named_in(a) or side_named_in(b) for a, b in zip(labels, names, strict=True)]
     if chosen:
         for label in set(chosen) - set(labels):
-            raise LatentlinkError(f"model.{kind}: there is no {label!r}.{suggestion(label, labels)}")
+            raise LatentlinkError(
+                f"model.{kind}: there is no {label!r}.{suggestion(label, labels)}"
+            )
         order = [labels.index(label) for label in chosen]
     elif all(named.count(side) == 1 for side in SIDES):
         order = [named.index(side) for side in SIDES]
@@ -88,7 +90,9 @@ def find_ports(
         )
     for place in order:
         _require_audio(kind, labels[place], shapes[place], channels=1)
-    return {side: Port(tensors[at], shapes[at], None) for side, at in zip(SIDES, order, strict=True)}
+    return {
+        side: Port(tensors[at], shapes[at], None) for side, at in zip(SIDES, order, strict=True)
+    }
 
 
 def _require_audio(kind: str, label: str, shape: tuple[int | None, ...], channels: int) -> None:

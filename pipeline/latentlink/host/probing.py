@@ -99,9 +99,10 @@ def fingerprint(function: Any) -> str:
                     digest.update(value.SerializeToString(deterministic=True))
 
     add(definition.node)
-    constants = [value for value in function.captured_inputs if value.dtype != tf.resource]
-    for value in (*function.variables, *constants):
-        digest.update(np.asarray(value).tobytes())
+    held = {id(variable.handle): variable for variable in function.variables}
+    for captured in function.captured_inputs:  # In the graph's order, which `variables` is not.
+        if id(captured) in held or captured.dtype != tf.resource:
+            digest.update(np.asarray(held.get(id(captured), captured)).tobytes())
     return digest.hexdigest()[:16]
 
 

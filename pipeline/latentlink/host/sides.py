@@ -72,7 +72,10 @@ def _pins_to_add(undecided: list[Step], pins: Pins) -> str:
         "These layers hear both ears and feed both outputs, so the graph does not say which side "
         f"runs them: {', '.join(step.name for step in undecided)}.",
         "Pin them under [model]. Their names suggest:",
-        *(f"  {side} = {json.dumps([*pins[side], *named[side]], ensure_ascii=False)}" for side in SIDES),
+        *(
+            f"  {side} = {json.dumps([*pins[side], *named[side]], ensure_ascii=False)}"
+            for side in SIDES
+        ),
     ]
     if named[None]:
         lines.append(f"Add each of these to one list, or to both to run it on each: {named[None]}")

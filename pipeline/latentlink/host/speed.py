@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from latentlink.backend import keras, tf
+from latentlink.backend import tf
 
 TIMING_S = 0.25
 CLEAR_GAIN = 1.15
@@ -17,7 +17,7 @@ def seconds_per_call(function: Callable[..., Any], batch: Any) -> float:
         times: list[float] = []
         while len(times) < 3 or sum(times[1:]) < TIMING_S:
             start = time.perf_counter()
-            keras.tree.map_structure(lambda value: value.numpy(), function(batch))
+            function(batch)
             times.append(time.perf_counter() - start)
     except (tf.errors.OpError, ValueError, NotImplementedError):
         return math.inf

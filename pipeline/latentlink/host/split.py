@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from latentlink.backend import tf
 from latentlink.config import Model
@@ -12,11 +11,11 @@ from latentlink.errors import LatentlinkError, cause
 from latentlink.host import variables
 from latentlink.host.embedded import bypassed
 from latentlink.host.forward import Forward
-from latentlink.host.graph import Graph, Step
+from latentlink.host.graph import Graph
 from latentlink.host.ports import Port, find_ports
 from latentlink.host.probing import Layout, Timing, Trace, fingerprint
-from latentlink.host.sides import Pins, find_homes, matches
 from latentlink.host.schedule import Schedule
+from latentlink.host.sides import Pins, matches
 from latentlink.link import AUDIO, OUTPUT, SIDES, HostInfo, Link, Side, other, own, received
 from latentlink.manifest import key_of
 
@@ -67,7 +66,9 @@ class SplitModel:
 
         crossing = self._schedule.crossing
         if not crossing:
-            raise LatentlinkError("No tensor crosses between the sides, so there is nothing to send")
+            raise LatentlinkError(
+                "No tensor crosses between the sides, so there is nothing to send"
+            )
         self._forwards: dict[tuple[str, bool], Forward] = {}
         self.layouts: dict[str, Layout] = {}
         self._tapped: dict[int, Side] = {}
@@ -102,6 +103,11 @@ class SplitModel:
         names = self._graph.names
         return {names[at]: held[side][own(names[at])] for at, side in self._tapped.items()}
 
+    def held(self, audio: Any) -> dict[Side, dict[str, Any]]:
+        """What each device holds at the end, as arrays, with nothing on the edges."""
+        sides = zip(SIDES, self._play(audio, None, self.phases), strict=True)
+        return {side: {name: value.numpy() for name, value in held.items()} for side, held in sides}
+
     def _play(
         self,
         audio: Any,
@@ -109,7 +115,9 @@ class SplitModel:
         runners: Mapping[Side, Sequence[Runner]],
         wanted: str | None = None,
     ) -> list[Any]:
-        held = {side: {AUDIO: tf.convert_to_tensor(audio[:, ear])} for ear, side in enumerate(SIDES)}
+        held = {
+            side: {AUDIO: tf.convert_to_tensor(audio[:, ear])} for ear, side in enumerate(SIDES)
+        }
         for exchange in range(len(self.phases["left"])):
             for link in (link for link in self.links if link.exchange == exchange):
                 latent, far = held[link.sender][own(link.name)], held[link.receiver]
@@ -124,7 +132,9 @@ class SplitModel:
     @cached_property
     def _compiled(self) -> dict[Side, list[Runner]]:
         compiled = partial(tf.function, reduce_retracing=True)
-        return {side: [compiled(p.__call__) for p in phases] for side, phases in self.phases.items()}
+        return {
+            side: [compiled(p.__call__) for p in phases] for side, phases in self.phases.items()
+        }
 
     def forward(self, dtype: str, xla: bool) -> Forward:
         """`latents` as a graph, traced once however many tasks ask for it."""
@@ -156,8 +166,9 @@ class SplitModel:
         layout = self.layouts[name]
         return layout.flatten(self.embedded[name](layout.restore(frames), training=training))
 
-    def describe(self, source_key: str) -> HostInfo:
-        stored = {name: (layout.frames, layout.features) for name, layout in self.layouts.items()}
+    @cached_property
+    def costs(self) -> tuple[dict[Side, int], dict[Side, float]]:
+        """Each side's parameters, and its multiply-adds a second."""
         parameters, multiply_adds = {}, {}
         for side in SIDES:
             steps = [step for step, where in self._schedule.runs if where == side]
@@ -166,6 +177,11 @@ class SplitModel:
             parameters[side] = sum(map(math.prod, shapes.values()))
             cost = sum(map(self._trace.multiply_adds, steps))
             multiply_adds[side] = cost * self.sample_rate / self.samples
+        return parameters, multiply_adds
+
+    def describe(self, source_key: str) -> HostInfo:
+        stored = {name: (layout.frames, layout.features) for name, layout in self.layouts.items()}
+        parameters, multiply_adds = self.costs
         embedded = {}
         with bypassed(list(self.embedded.values()), False):
             for name in self.embedded:
@@ -241,4 +257,3 @@ class SplitModel:
     def _output_index(self, tensor: int) -> int:
         step = self._graph.producers.get(tensor)
         return step.outputs.index(tensor) if step else 0
-

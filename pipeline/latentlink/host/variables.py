@@ -35,7 +35,9 @@ def members(layer: Any) -> Iterator[tuple[str, Any]]:
     """The layer's own variables and the layers right below it."""
     if _is_graph(layer):
         # Keras 2 and 3 list a graph's layers in different orders, but number them alike.
-        ordered = sorted(layer.layers, key=lambda inner: [*map(int, re.findall(r"\d+$", inner.name))])
+        ordered = sorted(
+            layer.layers, key=lambda inner: [*map(int, re.findall(r"\d+$", inner.name))]
+        )
         yield from ((inner.name, inner) for inner in ordered)
         return
     for name, value in vars(layer).items():

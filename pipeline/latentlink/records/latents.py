@@ -98,7 +98,10 @@ class LatentWriter:
             hint = " Use float32: float16 ends at 65,504." if batch.dtype == np.float16 else ""
             raise LatentlinkError(f"The output of {self._name} holds NaN or Inf.{hint}")
         shape = batch.shape[1:]
-        features = {"shape": example.integers(shape), "dtype": example.raw(batch.dtype.name.encode())}
+        features = {
+            "shape": example.integers(shape),
+            "dtype": example.raw(batch.dtype.name.encode()),
+        }
         opening = example.serialise(features | {"latent": example.raw(batch[:1])})[:-1]
         head, values = b"".join(opening), example.raw(batch)[1]
         size = len(values) // len(batch)

@@ -1,6 +1,5 @@
 """extract: audio shards to latent shards, every link in one forward pass."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,18 +31,13 @@ class Piece:
     clips: list[Location]
 
 
-def example_bytes(experiment: Experiment) -> int:
-    values = sum(map(math.prod, experiment.info.stored.values()))
-    return values * np.dtype(experiment.config.extract.dtype).itemsize
-
-
 def extract(experiment: Experiment) -> None:
     settings, info = experiment.config.extract, experiment.info
     if settings.on_the_fly:
         log.info("extract: nothing is stored; training draws latents from the model")
         return
     pieces_per_clip = max(1, experiment.config.data.segment_samples // info.example_samples)
-    clip_bytes = example_bytes(experiment) * pieces_per_clip
+    clip_bytes = experiment.example_bytes * pieces_per_clip
     with locked(experiment.config.data.records):
         pieces = [
             piece
@@ -68,7 +62,9 @@ def extract(experiment: Experiment) -> None:
                 receipts |= zip(extractor.paths(piece), written, strict=True)
             used = ", ".join(sorted({device for _, device in results}))
             how = f"{used}{' with XLA' if pace.xla else ''}"
-            log.info("extract: wrote %s for %d tensors on %s", in_units(needed), len(info.stored), how)
+            log.info(
+                "extract: wrote %s for %d tensors on %s", in_units(needed), len(info.stored), how
+            )
         else:
             log.info("extract: up to date")
         for name in info.stored:
@@ -130,12 +126,15 @@ class Extractor:
         pace = Pace.find(path)
         if pace is None:
             budgets = BATCH_BYTES["cpu" if device == CPU else "gpu"]
-            sizes = sorted({max(1, min(64, b // example_bytes(experiment))) for b in budgets})
+            sizes = sorted({max(1, min(64, b // experiment.example_bytes)) for b in budgets})
             example = experiment.examples(read_clip(clip).noisy[None])[:1]
 
             def seconds(xla: bool, size: int) -> float:
                 forward = experiment.host((device,)).forward(settings.dtype, xla)
-                return seconds_per_call(partial(forward, device=device), example.repeat(size, 0)) / size
+                return (
+                    seconds_per_call(partial(forward, device=device), example.repeat(size, 0))
+                    / size
+                )
 
             modes = [False, True] if timed and not settings.exact else [False]
             xla = fastest(modes, lambda xla: seconds(xla, sizes[0]))

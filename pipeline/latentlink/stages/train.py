@@ -9,10 +9,12 @@ from latentlink.tasks import locked, log
 from latentlink.training.folders import TrainingFolder
 
 
-def train(experiment: Experiment) -> None:
-    with experiment.writing(), locked(experiment.folder):
-        _train_autoencoders(experiment)
-        _train_codecs(experiment)
+def train(experiment: Experiment, autoencoders: bool = True, codecs: bool = True) -> None:
+    with locked(experiment.folder):
+        if autoencoders:
+            _train_autoencoders(experiment)
+        if codecs:
+            _train_codecs(experiment)
 
 
 def _train_autoencoders(experiment: Experiment) -> None:
@@ -41,12 +43,16 @@ def _train_codecs(experiment: Experiment) -> None:
 
     parent = settings.start_from
     for kbps in sorted(set(settings.kbps), reverse=True):
-        folder = TrainingFolder(experiment, experiment.codec_folder(kbps), experiment.codec_key(kbps))
+        folder = TrainingFolder(
+            experiment, experiment.codec_folder(kbps), experiment.codec_key(kbps)
+        )
         if folder.fresh:
             log.info("train: %g kbit/s up to date", kbps)
         else:
             where = placement()
             folder.begin()
-            where.attempt(lambda: trainer(where.devices, where.batch_size).train(kbps, folder, parent))  # noqa: B023
+            where.attempt(
+                lambda: trainer(where.devices, where.batch_size).train(kbps, folder, parent)
+            )
             log.info("train: %g kbit/s codecs trained on %s", kbps, where)
         parent = folder.path

@@ -14,6 +14,7 @@ from latentlink.backend import keras, tf
 from latentlink.codec.autoencoder import Autoencoder, SoftConstraint
 from latentlink.codec.floating import Linear, float_network
 from latentlink.codec.klt import Klt
+from latentlink.errors import DivergedError
 from latentlink.experiment import Experiment
 from latentlink.host import variables
 from latentlink.host.embedded import WEIGHTS, bypassed
@@ -21,7 +22,7 @@ from latentlink.host.split import SplitModel
 from latentlink.link import folder_name
 from latentlink.manifest import write_arrays, write_file
 from latentlink.records.latents import FRAMES_PER_BATCH, FRAMES_PER_CROP, frame_dataset
-from latentlink.training.fitting import DivergedError, Plan, fit, optimizer_for
+from latentlink.training.fitting import Plan, fit, optimizer_for
 from latentlink.training.folders import TrainingFolder
 from latentlink.training.sources import open_source, sample
 
@@ -79,7 +80,9 @@ def _train(
     experiment: Experiment, name: str, folder: TrainingFolder, placement: devices.Placement
 ) -> list[Path]:
     settings, host = experiment.config.train, experiment.host(placement.devices)
-    train, valid = (open_source(experiment, name, s, placement.devices[0]) for s in ("train", "valid"))
+    train, valid = (
+        open_source(experiment, name, s, placement.devices[0]) for s in ("train", "valid")
+    )
     frames, _ = experiment.info.stored[name]
     statistics = train.statistics
     weights = weights_path(folder.path, host, name)

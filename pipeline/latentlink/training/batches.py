@@ -14,7 +14,7 @@ from latentlink.records.feeding import feed
 
 SOFTEST, HARDEST = 0.5, 0.15
 EASING_SHARE = 1 / 3
-VALIDATION_BATCHES = 16
+VALIDATION_BATCHES = 8
 Draw = Callable[[int, np.random.Generator], dict[str, np.ndarray]]
 
 
@@ -41,7 +41,9 @@ class Batches:
 
     def validation(self, draw: Draw) -> Any:
         count = min(VALIDATION_BATCHES, 1 + self.steps // 50)
-        return feed(lambda: (self._batch(draw, at, 1.0) for at in range(count)), self._shapes(draw), count)
+        return feed(
+            lambda: (self._batch(draw, at, 1.0) for at in range(count)), self._shapes(draw), count
+        )
 
     def _shapes(self, draw: Draw) -> dict[str, tuple[int, ...]]:
         return {name: value.shape for name, value in self._batch(draw, 0, 0.0).items()}

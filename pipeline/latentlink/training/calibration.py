@@ -21,7 +21,7 @@ from latentlink.training.sources import spread
 AIM, TOLERANCE = 0.99, 0.01
 MOST_MODES = 48
 AUDIO_S = {"train": 400, "valid": 200}
-MOST_PACKETS, MEASURED_PACKETS = 100_000, 8_000
+MOST_PACKETS, MEASURED_PACKETS = 100_000, 4_000
 MOST_TRIES = 10
 STEERING_S = 1.0
 Weights = Mapping[str, np.ndarray]

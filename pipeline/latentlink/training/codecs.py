@@ -18,7 +18,7 @@ from latentlink.codec.ensemble import Distortion, Ensemble
 from latentlink.codec.frozen import Codec
 from latentlink.codec.quantised import QuantisedAutoencoder
 from latentlink.devices import Pace
-from latentlink.errors import LatentlinkError
+from latentlink.errors import DivergedError, LatentlinkError
 from latentlink.experiment import Experiment
 from latentlink.host.speed import fastest
 from latentlink.link import SIDES, folder_name
@@ -26,12 +26,12 @@ from latentlink.manifest import MANIFEST, Outputs, key_of, write_arrays
 from latentlink.training import calibration
 from latentlink.training.batches import Batches, Draw, audio_crops
 from latentlink.training.distortions import in_model, of_latents
-from latentlink.training.fitting import DivergedError, Plan, WarmUpAndDecay, fit, optimizer_for
+from latentlink.training.fitting import Plan, WarmUpAndDecay, fit, optimizer_for
 from latentlink.training.folders import TrainingFolder
 from latentlink.training.sources import draw, open_source, sample
 
 STATE = "training.npz"
-LEARNING_RATE = 2e-3
+LEARNING_RATE = 1.5e-3
 CROP_S = 0.5
 MOST_STEPS, STEPS_PER_ROOT_S = 10_000, 200
 LATENT_SHARE, WARM_SHARE = 0.02, 0.35
@@ -66,12 +66,18 @@ class CodecTrainer:
                 steps = steps if told else math.ceil(WARM_SHARE * steps)
             else:
                 excess = COLD_EXCESS
-                self._build(choose_designs(self._experiment.info, config.train, kbps, config.data.sample_rate))
+                self._build(
+                    choose_designs(
+                        self._experiment.info, config.train, kbps, config.data.sample_rate
+                    )
+                )
                 files.append(self._fit_latents(kbps, math.ceil(LATENT_SHARE * steps), folder))
             samples, frames = self._crop
             batches = self._batches(frames, kbps, steps, excess)
             clean = config.train.target == "clean"
-            crops = [audio_crops(self._experiment.audio(s), samples, clean) for s in ("train", "valid")]
+            crops = [
+                audio_crops(self._experiment.audio(s), samples, clean) for s in ("train", "valid")
+            ]
             if not self._paced:
                 self._choose_xla(batches.training(crops[0], 0), worth_xla)
             files.append(self._fit(self._tuner, "tuning", batches, crops, folder))
@@ -80,7 +86,9 @@ class CodecTrainer:
             for link, coder in zip(self._links, self._tuner.coders, strict=True)
         }
         with tf.device(self._devices[0]):
-            codecs = calibration.freeze(self._experiment, self._host, self._designs, weights, kbps, batches.kbps)
+            codecs = calibration.freeze(
+                self._experiment, self._host, self._designs, weights, kbps, batches.kbps
+            )
         for codec in codecs:
             files += codec.save(folder.path / folder_name(codec.link.name))
         folder.seal([*files, self._save_state(folder)])
@@ -88,8 +96,13 @@ class CodecTrainer:
     def _build(self, designs: dict[str, Design]) -> None:
         if designs != self._designs:
             self._designs, self._paced = designs, False
-            coders = [QuantisedAutoencoder(designs[link.name], f"link{at}") for at, link in enumerate(self._links)]
-            self._tuner = self._ensemble(coders, in_model(self._host, self._settings.target == "clean"))
+            coders = [
+                QuantisedAutoencoder(designs[link.name], f"link{at}")
+                for at, link in enumerate(self._links)
+            ]
+            self._tuner = self._ensemble(
+                coders, in_model(self._host, self._settings.target == "clean")
+            )
             self._blank = [variable.numpy() for variable in self._state]
         self._restore(self._blank)
 
@@ -115,7 +128,9 @@ class CodecTrainer:
             raise LatentlinkError(faults[0])
         codecs = [Codec.load(parent / folder_name(link.name)) for link in self._links]
         for link, codec in zip(self._links, codecs, strict=True):
-            same_packets = codec.frames_per_packet == link.frames_per_packet(self._settings.packet_ms)
+            same_packets = codec.frames_per_packet == link.frames_per_packet(
+                self._settings.packet_ms
+            )
             if codec.link != link or not same_packets:
                 raise LatentlinkError(
                     f"train.start_from: {parent} was trained for other links or another packet_ms"
@@ -162,7 +177,9 @@ class CodecTrainer:
             samples = min(samples, round(max(CROP_S, 32 / slowest) * self._host.sample_rate))
         return samples, self._host.frames_at(samples)
 
-    def _batches(self, frames: Mapping[str, int], kbps: float, steps: int, excess: float) -> Batches:
+    def _batches(
+        self, frames: Mapping[str, int], kbps: float, steps: int, excess: float
+    ) -> Batches:
         def reachable(side: str) -> float:
             own = (link for link in self._links if link.sender == side)
             packets = sum(link.frame_rate / self._designs[link.name].frames for link in own)
@@ -176,7 +193,9 @@ class CodecTrainer:
         size = max(round(self._batch_size / longer), min(2, self._batch_size))
         size += -size % len(self._devices)
         seed = (self._settings.seed, round(kbps * 1000))
-        return Batches(self._designs, frames, self._channel, size, seed, steps, (left, right), excess)
+        return Batches(
+            self._designs, frames, self._channel, size, seed, steps, (left, right), excess
+        )
 
     def _choose_xla(self, data: Any, worth_timing: bool) -> None:
         """Times real steps both ways. The choice is kept, because it changes the last bits."""
@@ -187,12 +206,15 @@ class CodecTrainer:
 
         def use(xla: bool) -> None:
             if tuner.jit_compile != xla:
-                tuner.compile(tuner.optimizer, jit_compile=xla)
+                tuner.make_test_function()  # Validation is too short to repay compiling.
+                tuner.jit_compile, tuner.train_function = xla, None
 
         def seconds(xla: bool) -> float:
             use(xla)
             marks: list[float] = []
-            clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: marks.append(time.perf_counter()))
+            clock = keras.callbacks.LambdaCallback(
+                on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
+            )
             try:
                 tuner.fit(data, steps_per_epoch=4, callbacks=[clock], shuffle=False, verbose=0)
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
@@ -210,7 +232,12 @@ class CodecTrainer:
         use(pace.xla if pace and settings.xla is None else bool(settings.xla))
 
     def _fit(
-        self, model: Ensemble, phase: str, batches: Batches, draws: list[Draw], folder: TrainingFolder
+        self,
+        model: Ensemble,
+        phase: str,
+        batches: Batches,
+        draws: list[Draw],
+        folder: TrainingFolder,
     ) -> Path:
         epochs = max(1, min(EPOCHS if phase == "tuning" else 2, batches.steps // LEAST_EPOCH_STEPS))
         each = -(-batches.steps // epochs)
@@ -229,5 +256,7 @@ class CodecTrainer:
         try:
             fit(model, plan, self._settings, [WarmUpAndDecay(epochs, each)])
         except DivergedError as error:
-            raise DivergedError(f"{error} The best weights are kept in {self._save_state(folder)}.") from None
+            raise DivergedError(
+                f"{error} The best weights are kept in {self._save_state(folder)}."
+            ) from None
         return plan.history

@@ -18,7 +18,9 @@ def of_latents(links: tuple[Link, ...], coders: Sequence[QuantisedAutoencoder]) 
     def distortion(batch: Mapping[str, Any], edge: Edge) -> Any:
         total = 0.0
         for link, coder in zip(links, coders, strict=True):
-            latent, *own = (batch[f"latent {link.name} {name}"] for name in (link.name, *link.side_inputs))
+            latent, *own = (
+                batch[f"latent {link.name} {name}"] for name in (link.name, *link.side_inputs)
+            )
             restored = edge(link, latent, dict(zip(link.side_inputs, own, strict=True)))
             mean, floor = tf.stop_gradient(coder.values()["send.mean"]), coder.spreads[0] ** 2
             error = log_error_ratio(restored - mean, latent - mean, QUIET_SHARE * floor)
@@ -40,7 +42,10 @@ def in_model(host: SplitModel, against_clean: bool) -> Distortion:
             plain = host(noisy)[..., :length]
             gain = tf.reduce_sum(plain * reference) / (tf.reduce_sum(tf.square(reference)) + 1e-12)
             reference *= gain
-            floor = 10 * QUIET_SHARE * tf.reduce_mean(tf.square(plain), (1, 2)) + mixture * gain**2 * QUIET_SHARE
+            floor = (
+                10 * QUIET_SHARE * tf.reduce_mean(tf.square(plain), (1, 2))
+                + mixture * gain**2 * QUIET_SHARE
+            )
         else:
             reference = host(noisy)
             floor = QUIET_SHARE * mixture

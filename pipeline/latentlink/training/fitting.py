@@ -16,7 +16,7 @@ import numpy as np
 from latentlink import usercode
 from latentlink.backend import keras
 from latentlink.config import Train
-from latentlink.errors import LatentlinkError, suggestion
+from latentlink.errors import DivergedError, LatentlinkError, suggestion
 from latentlink.host import variables
 from latentlink.manifest import write_arrays, write_file
 from latentlink.tasks import progress
@@ -40,10 +40,6 @@ class Plan:
     patience: int | None = None
     """Epochs to wait for a better validation loss. With None, the last weights are kept."""
     endless: bool = False
-
-
-class DivergedError(LatentlinkError):
-    """The model holds its best weights when this is raised."""
 
 
 def optimizer_for(settings: Train, default_rate: float, **defaults: Any) -> Any:
@@ -136,7 +132,9 @@ class Keeper(keras.callbacks.Callback):
         self.fault: str | None = None
         self.bar: Any = None
         if not self._resume():
-            self._first_loss = model.evaluate(plan.validation_data, verbose=0, return_dict=True)["loss"]
+            self._first_loss = model.evaluate(plan.validation_data, verbose=0, return_dict=True)[
+                "loss"
+            ]
 
     @property
     def finished(self) -> bool:
@@ -145,7 +143,9 @@ class Keeper(keras.callbacks.Callback):
         losses = [row["val_loss"] for row in self.rows]
         wait = max(1, self._plan.patience)
         earlier = min(losses[:-wait], default=math.inf)
-        return len(losses) > wait and min(losses[-wait:]) > earlier - LEAST_IMPROVEMENT * abs(earlier)
+        return len(losses) > wait and min(losses[-wait:]) > earlier - LEAST_IMPROVEMENT * abs(
+            earlier
+        )
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         steps = self._plan.steps_per_epoch

@@ -1,0 +1,3 @@
+from latentlink.cli.main import main
+
+main()

@@ -1,0 +1,182 @@
+"""The peers that work on the same tensors as the codecs: `klt` and `mse_autoencoder`."""
+
+import math
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentlink.codec.design import share_of
+from latentlink.codec.floating import Linear, code_size, float_network
+from latentlink.codec.frozen import whole_packets
+from latentlink.codec.klt import Klt
+from latentlink.entropy.packets import PADDING_BITS, PacketCoder, quantise
+from latentlink.entropy.tables import MAX_SYMBOLS, Tables
+from latentlink.experiment import Experiment
+from latentlink.host import variables
+from latentlink.host.split import SplitModel
+from latentlink.link import Link, Side
+from latentlink.scoring.methods import Air, Transport
+from latentlink.training.autoencoders import borrowed, stored_part, weights_path
+from latentlink.training.sources import SAMPLE_VALUES, spread
+
+SAMPLE_CLIPS, RATE_VALUES = 128, 1 << 20
+_networks_lock = threading.Lock()
+
+
+def split_rate(links: tuple[Link, ...], kbps: float, later_weight: float) -> dict[str, float]:
+    """Each link's kbit/s, where a link of a later exchange gets `later_weight` of a first one's."""
+    weights = {link.name: 1.0 if share_of(link, links) == 1 else later_weight for link in links}
+    return {
+        link.name: kbps
+        * weights[link.name]
+        / sum(weights[at.name] for at in links if at.sender == link.sender)
+        for link in links
+    }
+
+
+class KltLink:
+    """A link's KLT, and the entropy of its coefficients at each step size."""
+
+    def __init__(self, frames: np.ndarray) -> None:
+        self.klt = Klt.fit(frames)
+        self.code = self.klt.analyse(frames)
+        self._steps = 8 * math.sqrt(self.klt.variances[0]) * 0.75 ** np.arange(36)
+        few = self.code[:: max(1, self.code.size // RATE_VALUES)]
+        self._bits = np.maximum.accumulate([_entropy(np.rint(few / step)) for step in self._steps])
+
+    def step_for(self, bits_per_frame: float) -> float:
+        logs = np.log(np.maximum(self._bits, 1e-6)), np.log(self._steps)
+        return float(np.exp(np.interp(math.log(max(bits_per_frame, 1e-3)), *logs)))
+
+
+def _entropy(symbols: np.ndarray) -> float:
+    """Bits a row, with a histogram for each column."""
+    ordered = np.sort(symbols.T, axis=1)
+    first = np.ones(ordered.shape, bool)
+    first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    shares = np.diff(np.flatnonzero(first), append=first.size) / len(symbols)
+    return float(-(shares * np.log2(shares)).sum())
+
+
+def fit_klt(experiment: Experiment, host: SplitModel, device: str) -> dict[str, KltLink]:
+    store, forward = experiment.audio("train"), host.forward("float32", False)
+    numbers = spread(len(store), SAMPLE_CLIPS)
+    parts: dict[str, list[np.ndarray]] = {link.name: [] for link in host.links}
+    for number in numbers:
+        latents = forward(experiment.examples(store[number].noisy[None])[:1], device)
+        for name, own in parts.items():
+            frames = latents[name][0][0]
+            own.append(frames[:: max(1, frames.size * len(numbers) // SAMPLE_VALUES)].copy())
+    return {name: KltLink(np.concatenate(own)) for name, own in parts.items()}
+
+
+class KltPackets(Transport):
+    """One uniform step for all of a link's coefficients, range-coded into the codecs' packets."""
+
+    def __init__(
+        self,
+        host: SplitModel,
+        fitted: Mapping[str, KltLink],
+        rates: Mapping[str, float],
+        packet_ms: float,
+    ) -> None:
+        super().__init__(host)
+        self._fitted = fitted
+        self._frames = {link.name: link.frames_per_packet(packet_ms) for link in host.links}
+        self._steps, self._sizes = {}, {}
+        for link in host.links:
+            own, frames = fitted[link.name], self._frames[link.name]
+            bits = 1000 * rates[link.name] / link.frame_rate
+            step = own.step_for(max(bits - PADDING_BITS / frames, bits / 2))
+            used = np.flatnonzero(np.abs(own.code).max(0) >= step / 2)
+            self._steps[link.name] = step
+            self._sizes[link.name] = min(int(used.max(initial=0)) + 1, MAX_SYMBOLS // frames)
+        self.delay_ms = max(1000 * self._frames[at.name] / at.frame_rate for at in host.links)
+
+    @cached_property
+    def _coders(self) -> dict[str, PacketCoder]:
+        coders = {}
+        for name, own in self._fitted.items():
+            symbols = quantise(own.code[:, : self._sizes[name]] / self._steps[name], 0.5)
+            frames = self._frames[name]
+            # An all-zero packet costs nothing, but an all-zero frame in another packet does.
+            single = Tables.fit(symbols, most_modes=1, with_empty=frames > 1)
+            coders[name] = PacketCoder(Tables(single.modes, np.tile(single.tokens, (1, frames, 1))))
+        return coders
+
+    def carry(
+        self, link: Link, frames: np.ndarray, own: Mapping[str, np.ndarray], air: Air
+    ) -> tuple[np.ndarray, list[bytes]]:
+        klt, step, size = (
+            self._fitted[link.name].klt,
+            self._steps[link.name],
+            self._frames[link.name],
+        )
+        symbols = quantise(
+            klt.analyse(whole_packets(frames, size), self._sizes[link.name]) / step, 0.5
+        )
+        rows = symbols.reshape(-1, size * symbols.shape[1])
+        packets = list(map(self._coders[link.name].encode, rows)) if air.counting else []
+        return klt.synthesise(symbols.astype(np.float32) * step), packets
+
+    def cost(self, side: Side) -> tuple[int, float]:
+        return _linear_cost(self.host.links, self._sizes)
+
+
+def _linear_cost(links: tuple[Link, ...], sizes: Mapping[str, float]) -> tuple[int, float]:
+    """A device has one end of every link."""
+    weights = [(link, link.features * sizes[link.name]) for link in links]
+    return round(sum(count for _, count in weights)), sum(
+        count * link.frame_rate for link, count in weights
+    )
+
+
+class Floats(Transport):
+    """The trained float autoencoders. With `rates`, the default's code is cut short to fit."""
+
+    def __init__(
+        self, experiment: Experiment, host: SplitModel, rates: Mapping[str, float] | None
+    ) -> None:
+        super().__init__(host)
+        self._networks: dict[str, Any] = {}
+        self._arrays: dict[str, dict[str, np.ndarray]] = {}
+        self._sizes: dict[str, float] = {}
+        for link in host.links:
+            with np.load(weights_path(experiment.autoencoder_folder, host, link.name)) as arrays:
+                self._arrays[link.name] = dict(arrays)
+            with _networks_lock, borrowed(host):
+                network = float_network(link.name, host, experiment.config.train)
+                variables.assign(stored_part(network), self._arrays[link.name])
+                if not isinstance(network, Linear):
+                    size = code_size(network, *experiment.info.stored[link.name])
+                elif rates:
+                    floats = round(1000 * rates[link.name] / link.frame_rate / 32)
+                    size = min(network.size, max(floats, share_of(link, host.links) == 1))
+                else:
+                    size = network.size
+            self._networks[link.name], self._sizes[link.name] = network, size
+
+    def carry(
+        self, link: Link, frames: np.ndarray, own: Mapping[str, np.ndarray], air: Air
+    ) -> tuple[np.ndarray, float]:
+        network, size = self._networks[link.name], self._sizes[link.name]
+        if isinstance(network, Linear):
+            return network.restored(frames, int(size)), 4 * size * len(frames)
+        # The model's own autoencoders are shared by all threads, so each use loads and unloads them.
+        with _networks_lock, borrowed(self.host):
+            variables.assign(stored_part(network), self._arrays[link.name])
+            return network(frames[None]).numpy()[0], 4 * size * len(frames)
+
+    def cost(self, side: Side) -> tuple[int, float]:
+        if all(isinstance(network, Linear) for network in self._networks.values()):
+            return _linear_cost(self.host.links, self._sizes)
+        halves = {
+            name: sum(array.size for array in arrays.values()) / 2
+            for name, arrays in self._arrays.items()
+        }
+        return _linear_cost(
+            self.host.links, {at.name: halves[at.name] / at.features for at in self.host.links}
+        )

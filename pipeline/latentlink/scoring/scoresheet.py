@@ -1,0 +1,57 @@
+"""Scores trials on a split as independent tasks, and keeps what each task has measured."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from latentlink.experiment import Experiment
+from latentlink.manifest import key_of
+from latentlink.scoring.tally import Tallies, Tally
+from latentlink.scoring.trials import Trial
+from latentlink.tasks import run_tasks
+
+TASK_SECONDS = 20
+
+
+def scenes_key(experiment: Experiment, split: str) -> str:
+    return key_of(experiment.info.fingerprint, experiment.audio_key(split))
+
+
+def tally(
+    experiment: Experiment, split: str, trials: Sequence[Trial]
+) -> tuple[list[list[Tally]], str]:
+    """For each trial, its tallies in the scenes' order. And the devices that did any work."""
+    store, folder = (
+        experiment.audio(split),
+        experiment.folder / "scores" / scenes_key(experiment, split),
+    )
+    size = max(1, round(TASK_SECONDS * len(store) / store.seconds))
+    keyed = {trial.key(experiment): trial for trial in trials}
+    tasks = [
+        partial(
+            _task,
+            experiment,
+            split,
+            range(first, min(first + size, len(store))),
+            keyed,
+            folder / f"{first:07}.json",
+        )
+        for first in range(0, len(store), size)
+    ]
+    done = run_tasks(tasks, experiment.config.run, "evaluate", "task")
+    used = ", ".join(sorted({device for _, device in done} - {""}))
+    return [[found[key] for found, _ in done] for key in keyed], used
+
+
+def _task(
+    experiment: Experiment, split: str, numbers: range, trials: dict[str, Trial], path: Path
+) -> tuple[dict[str, Tally], str]:
+    earlier = Tallies.find(path)
+    found, device = dict(earlier.trials) if earlier else {}, ""
+    if missing := [key for key in trials if key not in found]:
+        from latentlink.scoring.scorer import score  # Imports TensorFlow.
+
+        tallies, device = score(experiment, split, numbers, [trials[key] for key in missing])
+        found |= zip(missing, tallies, strict=True)
+        Tallies(trials=found).write(path)
+    return found, device
