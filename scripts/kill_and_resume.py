@@ -51,7 +51,11 @@ def main() -> None:
         lines = [(line, time.time()) for line in process.stderr]
         if process.wait():
             sys.exit("".join(line for line, _ in lines))
-        present = [(stage, end) for stage, end in zip(STAGES, ENDS, strict=True) if any(end in line for line, _ in lines)]
+        present = [
+            (stage, end)
+            for stage, end in zip(STAGES, ENDS, strict=True)
+            if any(end in line for line, _ in lines)
+        ]
         marks += [next(at for line, at in lines if end in line) for _, end in present]
         seconds = [later - earlier for earlier, later in pairwise(marks)]
         expected = contents(Path(scratch, "whole"))
@@ -71,7 +75,11 @@ def main() -> None:
             process = start(arguments.config, folder)
             said = process.communicate()[1]
             found = contents(folder)
-            wrong = [str(name) for name in expected.keys() | found.keys() if expected.get(name) != found.get(name)]
+            wrong = [
+                str(name)
+                for name in expected.keys() | found.keys()
+                if expected.get(name) != found.get(name)
+            ]
             if process.returncode or wrong:
                 print(said, *wrong, sep="\n")
                 differences += 1

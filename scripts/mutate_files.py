@@ -26,14 +26,45 @@ from latentlink.records.audio import AudioStore
 
 STORED = Path(__file__).parent.parent / "tests/fixtures/format-1"
 MEMORY_BYTES, SECONDS_EACH = 2 << 30, 10
-ODD_VALUES = (0, -1, 1, 2, 17, 2**31, 2**47, 2**64, 10**400, 1e308, 1e-320, "", "..", "../x", "\0", None, True, [], {}, [[]])
+ODD_VALUES = (
+    0,
+    -1,
+    1,
+    2,
+    17,
+    2**31,
+    2**47,
+    2**64,
+    10**400,
+    1e308,
+    1e-320,
+    "",
+    "..",
+    "../x",
+    "\0",
+    None,
+    True,
+    [],
+    {},
+    [[]],
+)
 
 
 def scrambled(content: bytes, generator: random.Random) -> bytes:
     at = generator.randrange(len(content) if generator.random() < 0.6 else 32)
     end = at + generator.choice([1, 1, 4, 50])
-    middles = (bytes([content[at] ^ 1 << generator.randrange(8)]) + content[at + 1 : end], b"", b"\xff" * (end - at), generator.randbytes(end - at), content[at:end] * 2)
-    return content[:at] if generator.random() < 0.1 else content[:at] + generator.choice(middles) + content[end:]
+    middles = (
+        bytes([content[at] ^ 1 << generator.randrange(8)]) + content[at + 1 : end],
+        b"",
+        b"\xff" * (end - at),
+        generator.randbytes(end - at),
+        content[at:end] * 2,
+    )
+    return (
+        content[:at]
+        if generator.random() < 0.1
+        else content[:at] + generator.choice(middles) + content[end:]
+    )
 
 
 def resealed(name: str, content: bytes, generator: random.Random) -> bytes:
@@ -76,7 +107,12 @@ def readers(root: Path) -> dict[str, Callable[[], Any]]:
         store = AudioStore(root / "audio")
         return store.seconds, [store[at].noisy.tolist() for at in range(len(store))]
 
-    return {"stream.llk": stream, "codec/codec.json": coded, "latents/manifest.json": latents, "audio/manifest.json": audio}
+    return {
+        "stream.llk": stream,
+        "codec/codec.json": coded,
+        "latents/manifest.json": latents,
+        "audio/manifest.json": audio,
+    }
 
 
 def main() -> None:
@@ -88,7 +124,9 @@ def main() -> None:
     generator, outcomes = random.Random(arguments.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(shutil.copytree(STORED, Path(scratch, "copy")))
-        cases = [(name, read, (root / name).read_bytes(), read()) for name, read in readers(root).items()]
+        cases = [
+            (name, read, (root / name).read_bytes(), read()) for name, read in readers(root).items()
+        ]
         for number in range(arguments.count):
             name, read, content, right = generator.choice(cases)
             sealed = generator.random() < 0.5

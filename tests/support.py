@@ -87,9 +87,24 @@ def shard_bytes(folder):
 def random_codec(seed=0, side=True, scale=0.1, **quantiser):
     """Its linear path is an orthogonal transform with a step of 1/4. `scale` sizes the rest."""
     generator = np.random.default_rng(seed)
-    link = Link(name="z", sender="left", exchange=1, frame_shape=(4,), frame_rate=500, side_inputs={"own": 5})
+    link = Link(
+        name="z",
+        sender="left",
+        exchange=1,
+        frame_shape=(4,),
+        frame_rate=500,
+        side_inputs={"own": 5},
+    )
     design = Design(
-        features=4, side_features=5 * side, frames=3, rank=4, side_rank=4 * side, symbols=12, width=8, context=2, dilations=(1, 2, 4)
+        features=4,
+        side_features=5 * side,
+        frames=3,
+        rank=4,
+        side_rank=4 * side,
+        symbols=12,
+        width=8,
+        context=2,
+        dilations=(1, 2, 4),
     )
     weights = {name: generator.normal(0, scale, shape) for name, shape in design.shapes().items()}
     rotation = np.linalg.qr(generator.normal(size=(12, 12)))[0]

@@ -204,7 +204,7 @@ class Experiment:
         with _hosts_lock:
             if key not in _hosts:
                 host = self._load(where)
-                if where == (devices.CPU,) and host.describe(info.source_key) != info:
+                if where == (devices.CPU,) and host.fingerprint != info.fingerprint:
                     raise LatentlinkError(
                         "The model is not the one that this run started with. Its files changed, "
                         "or its builder makes a different model each time."
@@ -237,11 +237,12 @@ class Experiment:
         from latentlink.host.split import SplitModel
 
         settings, data = self.config.model, self.config.data
-        with devices.scope(where):
-            if self._model is None:
-                loaded = loading.load(settings, self._source_key, data.segment_samples, self.cache)
-            else:
-                loaded = loading.Loaded(self._model, None)
+        if self._model is None:
+            loaded = loading.load(
+                settings, self._source_key, data.segment_samples, self.cache, where
+            )
+        else:
+            loaded = loading.Loaded(self._model, None)
         host = SplitModel.configured(loaded.model, settings, data.sample_rate, data.segment_samples)
         if len(where) == 1:
             loaded.refuse_unfilled(host.used_variables)

@@ -27,7 +27,12 @@ def read(path):
 
 @pytest.mark.parametrize(
     ("kind", "subtype"),
-    [*(("WAV", s) for s in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "DOUBLE")), ("WAVEX", "PCM_24"), ("RF64", "FLOAT"), ("FLAC", "PCM_16")],
+    [
+        *(("WAV", s) for s in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "DOUBLE")),
+        ("WAVEX", "PCM_24"),
+        ("RF64", "FLOAT"),
+        ("FLAC", "PCM_16"),
+    ],
 )
 def test_every_encoding_gives_the_same_samples(tmp_path, kind, subtype):
     write(tmp_path / "a.wav", SAMPLES, subtype=subtype, format=kind)
@@ -41,7 +46,12 @@ def test_floats_above_one_are_not_clipped(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [riff(2000, before=b"junk\3\0\0\0abc\0", after=LIST), riff(0xFFFFFFFF), riff(0xFFFFFFFF, after=LIST), riff(0x7FFFF000)],
+    [
+        riff(2000, before=b"junk\3\0\0\0abc\0", after=LIST),
+        riff(0xFFFFFFFF),
+        riff(0xFFFFFFFF, after=LIST),
+        riff(0x7FFFF000),
+    ],
     ids=["chunks", "pipe", "pipe and tags", "sox pipe"],
 )
 def test_odd_headers_give_the_same_samples(tmp_path, content):

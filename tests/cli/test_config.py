@@ -10,13 +10,19 @@ def test_init_writes_a_config_of_the_defaults_and_overwrites_nothing(tmp_path):
     (tmp_path / "bare.toml").write_text('model.file = "enhancer.keras"')
     assert Config.load(tmp_path / "experiment.toml") == Config.load(tmp_path / "bare.toml")
     assert "already exists" in command("init", cwd=tmp_path, status=2)
-    assert "enhancer.keras: no such file" in command("run", "experiment.toml", cwd=tmp_path, status=2)
+    assert "enhancer.keras: no such file" in command(
+        "run", "experiment.toml", cwd=tmp_path, status=2
+    )
 
 
 def test_a_config_as_people_save_it(tmp_path):
     path = tmp_path / "a.toml"
-    path.write_bytes(b'\xef\xbb\xbf[data]\r\ndir = "../wavs"\r\n[train]\r\nkbps = 8\r\n[run]\r\ndevice = "GPU: 1"')
-    config = Config.load(path, parse_overrides(["train.packet_ms=4", "model.left=[a,b]", "run.dir=x"]))
+    path.write_bytes(
+        b'\xef\xbb\xbf[data]\r\ndir = "../wavs"\r\n[train]\r\nkbps = 8\r\n[run]\r\ndevice = "GPU: 1"'
+    )
+    config = Config.load(
+        path, parse_overrides(["train.packet_ms=4", "model.left=[a,b]", "run.dir=x"])
+    )
     assert (config.data.dir, config.run.dir) == (tmp_path.parent / "wavs", tmp_path / "x")
     assert (config.train.kbps, config.train.packet_ms, config.run.device) == ((8,), 4, "gpu:1")
     assert config.model.left == ("a", "b")

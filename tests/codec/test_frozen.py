@@ -12,14 +12,19 @@ from latentlink.codec.channel import Channel
 from latentlink.entropy.stream import Stream
 
 GOLDEN = ROOT / "tests/fixtures/format-1"
-LATENT, OWN = (np.float32(np.random.default_rng(width).normal(size=(200, width))) for width in (4, 5))
+LATENT, OWN = (
+    np.float32(np.random.default_rng(width).normal(size=(200, width))) for width in (4, 5)
+)
 SIDE = {"own": OWN}
 
 
 def test_a_stored_codec_and_stream_still_give_their_values():
     codec, stream = Codec.load(GOLDEN / "codec"), Stream.read(GOLDEN / "stream.llk")
     with np.load(GOLDEN / "values.npz") as values:
-        assert (stream.fingerprint, stream.packets) == (codec.fingerprint, codec.compress(values["latent"]))
+        assert (stream.fingerprint, stream.packets) == (
+            codec.fingerprint,
+            codec.compress(values["latent"]),
+        )
         restored = codec.decompress(stream.packets, {"own": values["own"]})
         np.testing.assert_allclose(restored, values["restored"], atol=1e-6)
 
@@ -30,7 +35,10 @@ def test_pieces_give_what_a_whole_clip_gives():
     sender, receiver = codec.sender(), codec.receiver()
     pieces = [sender.compress(LATENT[at : at + 3])[0] for at in range(0, 200, 3)]
     assert pieces == packets
-    frames = [receiver.decompress([packet], {"own": OWN[3 * at : 3 * at + 3]}) for at, packet in enumerate(pieces)]
+    frames = [
+        receiver.decompress([packet], {"own": OWN[3 * at : 3 * at + 3]})
+        for at, packet in enumerate(pieces)
+    ]
     np.testing.assert_allclose(np.concatenate(frames), codec.decompress(packets, SIDE), atol=1e-6)
     with pytest.raises(LatentlinkError, match="whole packets"):
         sender.compress(LATENT[:3])
@@ -47,7 +55,10 @@ def test_nothing_looks_past_its_packet():
 def test_a_lost_packet_is_forgotten_within_100_ms():
     codec = random_codec()
     packets = codec.compress(LATENT)
-    differs = (codec.decompress([*packets[:10], None, *packets[11:]], SIDE) != codec.decompress(packets, SIDE)).any(1)
+    differs = (
+        codec.decompress([*packets[:10], None, *packets[11:]], SIDE)
+        != codec.decompress(packets, SIDE)
+    ).any(1)
     assert np.flatnonzero(differs)[0] == 30
     assert np.flatnonzero(differs)[-1] < 30 + 50
 
@@ -64,7 +75,9 @@ def test_silence_and_extremes_survive_and_nan_is_refused():
     codec = random_codec()
     assert random_codec(scale=0).compress(np.zeros((6, 4))) == [b"", b""]
     assert codec.decompress(codec.compress(LATENT[:0]), {"own": OWN[:0]}).shape == (0, 4)
-    assert np.isfinite(codec.decompress(codec.compress(np.full((200, 4), 3e38)), {"own": 3e37 * OWN})).all()
+    assert np.isfinite(
+        codec.decompress(codec.compress(np.full((200, 4), 3e38)), {"own": 3e37 * OWN})
+    ).all()
     for bad in (np.nan, np.inf, -np.inf):
         with pytest.raises(LatentlinkError, match="NaN or Inf"):
             codec.compress(np.where(LATENT > 2, bad, LATENT))
@@ -133,4 +146,6 @@ def test_a_delay_is_rounded_up_to_whole_frames():
 def test_stored_shards_still_give_their_values():
     with np.load(GOLDEN / "values.npz") as values:
         np.testing.assert_array_equal(LatentStore(GOLDEN / "latents")[2], values["latent"][40:])
-        np.testing.assert_array_equal(AudioStore(GOLDEN / "audio")[1].clean.T, values["latent"][4:8, 2:])
+        np.testing.assert_array_equal(
+            AudioStore(GOLDEN / "audio")[1].clean.T, values["latent"][4:8, 2:]
+        )

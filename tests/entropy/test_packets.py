@@ -45,10 +45,16 @@ def symbols(seed, count, width):
     return np.rint(generator.laplace(0, levels)).astype(np.int32)
 
 
-@pytest.mark.parametrize(("seed", "width", "modes"), [(0, 1, 1), (1, 7, 4), (2, 60, 4), (3, 300, 1)])
+@pytest.mark.parametrize(
+    ("seed", "width", "modes"), [(0, 1, 1), (1, 7, 4), (2, 60, 4), (3, 300, 1)]
+)
 def test_any_symbols_come_back(seed, width, modes):
     tables = Tables.fit(symbols(seed, 5000, width), modes)
-    coder, rows, generator = PacketCoder(tables), symbols(seed + 9, 300, width), np.random.default_rng(seed)
+    coder, rows, generator = (
+        PacketCoder(tables),
+        symbols(seed + 9, 300, width),
+        np.random.default_rng(seed),
+    )
     wild = generator.random(rows.shape) < 0.02
     rows[wild] = generator.choice([-1, 1], wild.sum()) * 2 ** generator.uniform(0, 22.9, wild.sum())
     rows[0], rows[1], rows[2] = LARGEST_SYMBOL, -LARGEST_SYMBOL, 0
@@ -61,7 +67,10 @@ def test_any_symbols_come_back(seed, width, modes):
 def test_bytes_are_close_to_the_ideal_length():
     tables, rows = Tables.fit(symbols(0, 8000, 40), 6), symbols(1, 2000, 40)
     rows = rows[rows.any(1)]
-    spare = np.array([len(PacketCoder(tables).encode(row)) for row in rows[:500]]) - tables.bits(rows[:500]) / 8
+    spare = (
+        np.array([len(PacketCoder(tables).encode(row)) for row in rows[:500]])
+        - tables.bits(rows[:500]) / 8
+    )
     assert 0.15 < spare.mean() < 0.45
     assert spare.max() <= 1.01
 
@@ -76,7 +85,9 @@ def test_golden_packets():
 
 @pytest.mark.parametrize("cap", [2, 3, 8])
 def test_a_cap_is_never_passed(cap):
-    writer = PacketWriter(PacketCoder(Tables.fit(symbols(0, 3000, 30), 2)), Quantiser(max_bytes=cap))
+    writer = PacketWriter(
+        PacketCoder(Tables.fit(symbols(0, 3000, 30), 2)), Quantiser(max_bytes=cap)
+    )
     rows = symbols(1, 100, 30) * np.geomspace(1, 1e12, 100)[:, None]
     assert max(len(writer.write(row)) for row in rows) == cap
 
@@ -86,4 +97,6 @@ def test_the_sender_steers_toward_its_mean():
     coder = PacketCoder(Tables.fit(np.rint(values).astype(np.int32), 1))
     free = np.mean([len(PacketWriter(coder, Quantiser()).write(row)) for row in values])
     writer = PacketWriter(coder, Quantiser(mean_bytes=0.85 * free, steering_packets=100))
-    assert np.mean([len(writer.write(row)) for row in values]) == pytest.approx(0.85 * free, rel=0.04)
+    assert np.mean([len(writer.write(row)) for row in values]) == pytest.approx(
+        0.85 * free, rel=0.04
+    )

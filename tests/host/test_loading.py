@@ -27,14 +27,24 @@ def old(tmp_path_factory):
     config = project(folder, samples=SAMPLES)
     np.save(folder / "in.npy", [scene((2, at), SAMPLES)[0].T for at in range(2)])
     files = [folder / name for name in ("old.h5", "in.npy", "out.npy")]
-    subprocess.run([sys.executable, OLD, *files], env=os.environ | {"TF_USE_LEGACY_KERAS": "1"}, check=True)
-    settings = {"model.builder": f"{OLD}:build", "model.args.samples": SAMPLES, "model.weights": files[0]}
+    subprocess.run(
+        [sys.executable, OLD, *files], env=os.environ | {"TF_USE_LEGACY_KERAS": "1"}, check=True
+    )
+    settings = {
+        "model.builder": f"{OLD}:build",
+        "model.args.samples": SAMPLES,
+        "model.weights": files[0],
+    }
     return ll.Config.load(config, settings | {"data.duration": SAMPLES / 16_000}), np.load(files[2])
 
 
 def test_a_keras_2_checkpoint_scores_what_it_scores_under_tf_keras(old):
     config, enhanced = old
-    scores = [si_sdr(enhanced[at, ear], scene((2, at), SAMPLES)[1][:, ear]) for at in (0, 1) for ear in (0, 1)]
+    scores = [
+        si_sdr(enhanced[at, ear], scene((2, at), SAMPLES)[1][:, ear])
+        for at in (0, 1)
+        for ear in (0, 1)
+    ]
     experiment = workflow.open_experiment(config, {"train.kbps": [16], "train.steps": 4})
     workflow.up_to_codecs(experiment)
     results = workflow.up_to_results(experiment)
@@ -45,7 +55,11 @@ def test_a_keras_2_checkpoint_scores_what_it_scores_under_tf_keras(old):
 
 def test_without_the_extra_it_says_what_to_install(old, tmp_path, monkeypatch):
     real = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: name != "tf_keras" and real(name, *rest) or None)
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: name != "tf_keras" and real(name, *rest) or None,
+    )
     with pytest.raises(ll.LatentlinkError, match=r"\[legacy\]"):
         ll.run(old[0], {"run.dir": tmp_path})
 

@@ -9,7 +9,10 @@ PINS = {"left": ["mid_left"], "right": ["mid_right"]}
 AUDIO = np.random.default_rng(0).normal(0, 0.3, (2, 2, 1610)).astype(np.float32)
 BOTH = {"enc_left": ("left", 1, (12,), 1000), "enc_right": ("right", 1, (12,), 1000)}
 CASES = {
-    "fused": (PINS, BOTH | {"mid_left": ("left", 2, (6,), 1000), "mid_right": ("right", 2, (6,), 1000)}),
+    "fused": (
+        PINS,
+        BOTH | {"mid_left": ("left", 2, (6,), 1000), "mid_right": ("right", 2, (6,), 1000)},
+    ),
     "crossed": ({}, BOTH),
     "recurrent": ({}, BOTH),
     "nested": ({}, BOTH),
@@ -42,7 +45,9 @@ def test_only_the_transmitted_copy_changes():
     got = split(AUDIO, lambda link, latent, own: latent * (link.name != "enc_left")).numpy()
 
     layer = model.get_layer
-    left, right = (layer(f"enc_{side}")(AUDIO[:, ear, :, None]) for ear, side in enumerate(models.SIDES))
+    left, right = (
+        layer(f"enc_{side}")(AUDIO[:, ear, :, None]) for ear, side in enumerate(models.SIDES)
+    )
     fronts = left + right, right
     back = layer("mid_left")(fronts[0]) + layer("mid_right")(fronts[1])
     for ear, side in enumerate(models.SIDES):

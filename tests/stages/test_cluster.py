@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 
 import pytest
 from distributed import Client, LocalCluster
+from fixtures import models
 from support import project, shard_bytes
 
 import latentlink as ll
@@ -17,10 +19,33 @@ from latentlink.stages import encode, extract
 @pytest.fixture
 def cluster(tmp_path):
     """A real scheduler and two worker processes, all on the loopback address."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=0, **options) as local, Client(local, set_as_default=False) as client:
-        line = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
-        line += ["--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--nthreads", "1", "--local-directory", tmp_path]
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=0, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        line = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            local.scheduler_address,
+            "--host",
+            "127.0.0.1",
+        ]
+        line += [
+            "--no-nanny",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--nthreads",
+            "1",
+            "--local-directory",
+            tmp_path,
+        ]
         workers = [subprocess.Popen(line, stderr=subprocess.DEVNULL) for _ in range(2)]
         try:
             client.wait_for_workers(2, timeout=120)
@@ -36,7 +61,9 @@ def test_workers_give_a_local_runs_results_though_one_is_killed(tmp_path, cluste
     monkeypatch.setattr(encode, "SHARD_SOURCE_BYTES", 1)
     monkeypatch.setattr(extract, "SHARD_BYTES", 1)
     config = project(tmp_path, counts=(30, 2, 2))
-    config.write_text(config.read_text() + "[sweep]\nbottleneck = [2]\n")
+    models.crossed().save(tmp_path / "model.keras")
+    text = re.sub("builder = .*", 'file = "model.keras"', config.read_text())
+    config.write_text(text + "[sweep]\nbottleneck = [2]\n")
     spread = {"run.scheduler": address, "run.dir": "spread", "data.records": "shared"}
 
     def kill_midway():
@@ -51,7 +78,9 @@ def test_workers_give_a_local_runs_results_though_one_is_killed(tmp_path, cluste
     for settings in (spread, {}):
         experiment = workflow.open_experiment(config, settings)
         workflow.up_to_codecs(experiment)
-        points.append((workflow.up_to_results(experiment).points, ll.sweep(config, settings)[0].si_sdr_db))
+        points.append(
+            (workflow.up_to_results(experiment).points, ll.sweep(config, settings)[0].si_sdr_db)
+        )
     assert [worker.poll() for worker in workers] == [-signal.SIGKILL, None]
     assert shard_bytes(tmp_path / "shared") == shard_bytes(tmp_path / "tfrecords")
     assert points[0] == points[1]

@@ -21,9 +21,17 @@ def encode(config, **data):
 def records(config, split):
     """As TensorFlow's own reader and protobuf's parser see them."""
     shards = sorted(map(str, (config.parent / "tfrecords" / split).glob("*.tfrecord")))
-    parsed = (tf.train.Example.FromString(raw).features.feature for raw in tf.data.TFRecordDataset(shards).as_numpy_iterator())
+    parsed = (
+        tf.train.Example.FromString(raw).features.feature
+        for raw in tf.data.TFRecordDataset(shards).as_numpy_iterator()
+    )
     return [
-        (one["scene"].bytes_list.value[0].decode(), np.float32([one[name].float_list.value for name in NAMES if one[name].float_list.value]))
+        (
+            one["scene"].bytes_list.value[0].decode(),
+            np.float32(
+                [one[name].float_list.value for name in NAMES if one[name].float_list.value]
+            ),
+        )
         for one in parsed
     ]
 
@@ -59,7 +67,10 @@ def test_other_layouts_give_the_same_records(config, layout):
         shutil.copy(path, copy)
         copy.with_name(f"._{copy.name}").write_bytes(b"litter")
     encode(config, dir=root, records="other")
-    contents = [[found[name] for name in sorted(found)] for found in map(shard_bytes, (config.parent / "other", config.parent / "tfrecords"))]
+    contents = [
+        [found[name] for name in sorted(found)]
+        for found in map(shard_bytes, (config.parent / "other", config.parent / "tfrecords"))
+    ]
     assert contents[0] == contents[1]
 
 
@@ -69,8 +80,14 @@ def test_a_clarity_layout_stops_with_the_lines_that_settle_it(tmp_path, mixed):
     endings = [f"{role}_CH{at}" for role in (mixed, "target", "interferer") for at in range(4)]
     for split in ("train", "dev"):
         for level, ending in enumerate([*endings, "target_anechoic", "target", "hr"]):
-            write(tmp_path / f"data/{split}/scenes/S06001_{ending}.wav", np.full((30_000, 2), level / 16), 44_100)
-    with pytest.raises(LatentlinkError, match=rf'mixed = "\*_{mixed}_CH1.wav"\s+target = "\*_target_CH1.wav"'):
+            write(
+                tmp_path / f"data/{split}/scenes/S06001_{ending}.wav",
+                np.full((30_000, 2), level / 16),
+                44_100,
+            )
+    with pytest.raises(
+        LatentlinkError, match=rf'mixed = "\*_{mixed}_CH1.wav"\s+target = "\*_target_CH1.wav"'
+    ):
         encode(config)
     encode(config, mixed=f"*_{mixed}_CH1.wav", target="*_target_CH1.wav")
     [(name, ears)] = records(config, "train")
@@ -90,7 +107,9 @@ def test_all_faults_come_in_one_message_and_are_skipped_only_on_request(tmp_path
     write(train / "S6_target.wav", np.vstack([audio, audio[:120]]))
     with pytest.raises(LatentlinkError) as caught:
         encode(config)
-    for at, cause in enumerate(("no target", "mono", "4 channels", "NaN", "far apart", "cut short")):
+    for at, cause in enumerate(
+        ("no target", "mono", "4 channels", "NaN", "far apart", "cut short")
+    ):
         assert any(f"S{at}_" in line and cause in line for line in str(caught.value).split("\n"))
     assert not list((tmp_path / "tfrecords").rglob("manifest.json"))
     manifest = encode(config, skip_bad=True, channels=[2, 3]).audio("train").manifest
@@ -103,7 +122,9 @@ def test_held_out_scenes_stay_as_the_corpus_grows(tmp_path):
     for count in (20, 40):
         config = project(tmp_path, counts=(count, 0, 0), samples=8000)
         encode(config, valid_share=0.3)
-        train, valid = ({name for name, _ in records(config, split)} for split in ("train", "valid"))
+        train, valid = (
+            {name for name, _ in records(config, split)} for split in ("train", "valid")
+        )
         assert len(train | valid) == len(train) + len(valid) == count
         held.append(valid)
     assert held[0] == {name for name in held[1] if int(name[1:]) < 20}
@@ -117,17 +138,24 @@ def test_an_empty_split_is_refused(config):
 def test_existing_tfr_files_stand_in_for_wavs(tmp_path):
     config, ears = project(tmp_path, counts=(0, 0, 0)), np.hstack(scene(0, 8000)).T
     (tmp_path / "data").mkdir()
-    lists = {name: tf.train.Feature(float_list=tf.train.FloatList(value=ear)) for name, ear in zip(NAMES, ears, strict=True)}
+    lists = {
+        name: tf.train.Feature(float_list=tf.train.FloatList(value=ear))
+        for name, ear in zip(NAMES, ears, strict=True)
+    }
     for split in ("train", "valid", "test"):
         with tf.io.TFRecordWriter(str(tmp_path / f"data/{split}.tfr")) as writer:
-            writer.write(tf.train.Example(features=tf.train.Features(feature=lists)).SerializeToString())
+            writer.write(
+                tf.train.Example(features=tf.train.Features(feature=lists)).SerializeToString()
+            )
     encode(config)
     np.testing.assert_array_equal(records(config, "valid")[0][1], ears)
 
 
 def test_a_long_recording_takes_little_memory(config):
     for role in ("mixed", "target"):
-        with soundfile.SoundFile(config.parent / f"data/train/long_{role}.wav", "w", RATE, 2, "PCM_U8") as file:
+        with soundfile.SoundFile(
+            config.parent / f"data/train/long_{role}.wav", "w", RATE, 2, "PCM_U8"
+        ) as file:
             for _ in range(600):
                 file.write(np.full((RATE, 2), 0.25))
     tracemalloc.start()

@@ -36,7 +36,9 @@ def joined(dataset):
 
 def test_any_model_and_a_dataset_of_unknown_length(model, tmp_path, monkeypatch):
     monkeypatch.setattr(extract_layers, "SHARD_BYTES", 3000)
-    store = ll.extract(model, batches().filter(lambda *_: True), ["norm"], tmp_path, exact=True)["norm"]
+    store = ll.extract(model, batches().filter(lambda *_: True), ["norm"], tmp_path, exact=True)[
+        "norm"
+    ]
     expected = predicted(model)
     assert len(store) == 37 and len(list(store.folder.glob("*.tfrecord"))) == 3
     np.testing.assert_array_equal(joined(store.dataset(5, shuffle=False)), expected)
@@ -51,7 +53,9 @@ def test_any_model_and_a_dataset_of_unknown_length(model, tmp_path, monkeypatch)
     assert first.tolist() != second.tolist()
 
     shards = sorted(map(str, store.folder.glob("*.tfrecord")))
-    feature = tf.train.Example.FromString(next(tf.data.TFRecordDataset(shards).as_numpy_iterator())).features.feature
+    feature = tf.train.Example.FromString(
+        next(tf.data.TFRecordDataset(shards).as_numpy_iterator())
+    ).features.feature
     assert feature["latent"].bytes_list.value[0] == expected[0].tobytes()
     assert feature["shape"].int64_list.value == [4, 4, 5]
 
@@ -59,7 +63,9 @@ def test_any_model_and_a_dataset_of_unknown_length(model, tmp_path, monkeypatch)
 def test_float16_and_examples_of_different_lengths(tmp_path):
     model = keras.Sequential([keras.Input((None, 2)), keras.layers.Dense(3, name="dense")])
     clips = [IMAGES.reshape(-1, 2)[None, :length] for length in (5, 9, 9, 5)]
-    dataset = tf.data.Dataset.from_generator(lambda: clips, output_signature=tf.TensorSpec((1, None, 2)))
+    dataset = tf.data.Dataset.from_generator(
+        lambda: clips, output_signature=tf.TensorSpec((1, None, 2))
+    )
     store = ll.extract(model, dataset, "dense", tmp_path, dtype="float16")["dense"]
     assert [z.shape[:2] for z, _ in store.dataset(4, shuffle=False)] == [(1, 5), (2, 9), (1, 5)]
     np.testing.assert_allclose(store[1], model(clips[1])[0], rtol=1e-3, atol=1e-6)
@@ -81,12 +87,16 @@ def test_the_stage_gives_predicts_values(config):
     experiment = workflow.open_experiment(config, {"extract.exact": True})
     workflow.up_to_latents(experiment)
     model = models.crossed()
-    audio = np.concatenate([scene((0, at))[0].reshape(2, 8000, 2) for at in range(6)]).transpose(0, 2, 1)
+    audio = np.concatenate([scene((0, at))[0].reshape(2, 8000, 2) for at in range(6)]).transpose(
+        0, 2, 1
+    )
     encoder = keras.Model(model.input, model.get_layer("enc_right").output)
     store = ll.LatentStore(experiment.latent_folder("enc_right", "train"))
     expected = encoder.predict(models.as_model_inputs(model, audio), verbose=0)
     np.testing.assert_array_equal(joined(store.dataset(5, shuffle=False)), expected)
-    assert {row.tobytes() for row in joined(store.frames(700)).reshape(-1, 12)} == {row.tobytes() for row in expected.reshape(-1, 12)}
+    assert {row.tobytes() for row in joined(store.frames(700)).reshape(-1, 12)} == {
+        row.tobytes() for row in expected.reshape(-1, 12)
+    }
 
 
 def out_of_memory(message="OOM when allocating tensor"):
@@ -107,7 +117,10 @@ def test_out_of_memory_halves_the_batch_and_loses_nothing(config, model, monkeyp
     settings = {"extract.batch_size": 8, "run.workers": 1}
     workflow.up_to_latents(workflow.open_experiment(config, settings))
     assert sizes[:4] == [8, 4, 4, 2]
-    halved, plain = (ll.LatentStore(next(config.parent.glob(f"{name}/latents/*/enc_left/train"))) for name in ("tfrecords", "plain"))
+    halved, plain = (
+        ll.LatentStore(next(config.parent.glob(f"{name}/latents/*/enc_left/train")))
+        for name in ("tfrecords", "plain")
+    )
     np.testing.assert_allclose(list(halved), list(plain), atol=1e-6)
     sizes.clear()
     store = ll.extract(model, batches(), "norm", config.parent / "any")["norm"]
@@ -130,7 +143,12 @@ def test_only_auto_leaves_the_gpu_and_a_full_disk_is_not_memory(monkeypatch):
 
         return placement.attempt(work)
 
-    assert tries("auto", out_of_memory()) == [("GPU:0", 4), ("GPU:0", 2), ("GPU:0", 1), ("CPU:0", 4)]
+    assert tries("auto", out_of_memory()) == [
+        ("GPU:0", 4),
+        ("GPU:0", 2),
+        ("GPU:0", 1),
+        ("CPU:0", 4),
+    ]
     with pytest.raises(ll.LatentlinkError, match="Out of memory on GPU:0"):
         tries("gpu", out_of_memory())
     with pytest.raises(OSError, match="No space"):

@@ -23,7 +23,10 @@ def written(config):
         "autoencoders": "runs/first/autoencoders/*/weights.npz",
         "results": "runs/first/results.json",
     }
-    return {name: {(path, path.stat().st_mtime_ns) for path in root.glob(pattern)} for name, pattern in patterns.items()}
+    return {
+        name: {(path, path.stat().st_mtime_ns) for path in root.glob(pattern)}
+        for name, pattern in patterns.items()
+    }
 
 
 def update(config, settings=None):
@@ -44,7 +47,10 @@ def test_a_change_makes_exactly_its_dependents_stale(config):
     write(data / "train/S0_mixed.wav", scene(41)[0])
     assert update(config) == {"train audio", "latents", *trained}
     assert update(config, {"train.bottleneck": 2}) == trained
-    assert update(config, {"train.bottleneck": 2, "extract.dtype": "float16"}) == {"latents", *trained}
+    assert update(config, {"train.bottleneck": 2, "extract.dtype": "float16"}) == {
+        "latents",
+        *trained,
+    }
 
     [replaced, *_] = folders = sorted((config.parent / "runs/first/replaced").iterdir())
     (replaced / "notes.txt").write_text("mine")
@@ -53,7 +59,9 @@ def test_a_change_makes_exactly_its_dependents_stale(config):
     assert written(config) == before
     list(cleaning.clean(experiment, dry_run=False, trained=False))
     assert list(experiment.latent_root.parent.iterdir()) == [experiment.latent_root]
-    assert len(folders) == 3 and all((folder / "enc_left/weights.npz").exists() for folder in folders)
+    assert len(folders) == 3 and all(
+        (folder / "enc_left/weights.npz").exists() for folder in folders
+    )
     list(cleaning.clean(experiment, dry_run=False, trained=True))
     assert list(replaced.parent.rglob("*")) == [replaced, replaced / "notes.txt"]
 
@@ -64,12 +72,17 @@ def test_a_harmed_shard_is_named_and_rebuilt(config, harm):
     workflow.up_to_latents(experiment)
     whole, folder = shard_bytes(config.parent), experiment.latent_folder("enc_left", "train")
     store = ll.LatentStore(folder)
-    for path in (next(folder.glob("*.tfrecord")), next(experiment.audio_folder("train").glob("*.tfrecord"))):
+    for path in (
+        next(folder.glob("*.tfrecord")),
+        next(experiment.audio_folder("train").glob("*.tfrecord")),
+    ):
         content, [*_, (last, _)] = path.read_bytes(), tfrecord.spans(path)
         if harm == "missing":
             path.unlink()
         else:
-            path.write_bytes(content[:last] if harm != "changed" else content[:-99] + b"?" + content[-98:])
+            path.write_bytes(
+                content[:last] if harm != "changed" else content[:-99] + b"?" + content[-98:]
+            )
         with pytest.raises(ll.LatentlinkError, match=path.name):
             list(inspection.inspect(config.parent / "tfrecords"))
     with pytest.raises(ll.LatentlinkError, match="made again"):
@@ -82,7 +95,12 @@ def test_a_full_disk_is_reported_as_that_and_harms_nothing(config):
     command("encode", config)
     before = shard_bytes(config.parent)
     write(config.parent / "data/train/S0_mixed.wav", scene(40)[0])
-    message = command("encode", config, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
+    message = command(
+        "encode",
+        config,
+        status=2,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+    )
     assert "disk is full" in message and "memory" not in message
     assert shard_bytes(config.parent) == before
     assert not list(config.parent.rglob("*.partial"))
@@ -120,7 +138,11 @@ def test_records_outlive_their_wavs_but_not_their_settings(config):
 
 
 def script(name, *arguments):
-    done = subprocess.run([sys.executable, ROOT / "scripts" / name, *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / "scripts" / name, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -27,12 +27,21 @@ def folder(tmp_path):
 
 
 def test_scenes_have_their_talker_and_snr_and_no_speaker_is_in_two_splits(folder):
-    command("mix", *OPTIONS, "--train", 12, "--valid", 3, "--test", 3, "--duration", 0.5, cwd=folder)
+    command(
+        "mix", *OPTIONS, "--train", 12, "--valid", 3, "--test", 3, "--duration", 0.5, cwd=folder
+    )
     rows, splits = list(csv.DictReader((folder / "out/scenes.csv").read_text().splitlines())), {}
     for row in rows:
-        mixed, target = (soundfile.read(folder / "out" / row["split"] / f"{row['scene']}_{role}.wav")[0] for role in ("mixed", "target"))
-        assert f"p{round(2 * np.abs(np.fft.rfft(target[:, 0])).argmax() / 500) - 1}" == row["talker"]
-        assert 10 * np.log10((target**2).sum() / ((mixed - target) ** 2).sum()) == pytest.approx(float(row["snr_db"]), abs=0.01)
+        mixed, target = (
+            soundfile.read(folder / "out" / row["split"] / f"{row['scene']}_{role}.wav")[0]
+            for role in ("mixed", "target")
+        )
+        assert (
+            f"p{round(2 * np.abs(np.fft.rfft(target[:, 0])).argmax() / 500) - 1}" == row["talker"]
+        )
+        assert 10 * np.log10((target**2).sum() / ((mixed - target) ** 2).sum()) == pytest.approx(
+            float(row["snr_db"]), abs=0.01
+        )
         np.testing.assert_allclose(target[4:, 1], 0.5 * target[:-4, 0], atol=1e-5)
         for speaker in filter(None, (row["talker"], row["rival"])):
             assert splits.setdefault(speaker, row["split"]) == row["split"]

@@ -79,19 +79,39 @@ def through_packets(run, noisy):
             heard[side] = own[side] + restored[: len(own[side])]
         return heard
 
-    front = exchange("enc", {s: layer(f"enc_{s}")(noisy[None, :, [ear]])[0].numpy() for ear, s in enumerate(models.SIDES)})
+    front = exchange(
+        "enc",
+        {
+            s: layer(f"enc_{s}")(noisy[None, :, [ear]])[0].numpy()
+            for ear, s in enumerate(models.SIDES)
+        },
+    )
     back = exchange("mid", {s: layer(f"mid_{s}")(front[s]).numpy() for s in models.SIDES})
-    ears = [layer(f"dec_{s}")((layer(f"mask_{s}")(back[s]) * front[s])[None])[0, :, 0] for s in models.SIDES]
+    ears = [
+        layer(f"dec_{s}")((layer(f"mask_{s}")(back[s]) * front[s])[None])[0, :, 0]
+        for s in models.SIDES
+    ]
     return np.stack(ears, 1), sent
 
 
 def test_the_baselines_score_what_keras_and_pystoi_give(config):
     model, scores = models.fused(), []
     for noisy, clean in (scene((2, at)) for at in range(2)):
-        output = models.as_ears(model.predict(models.as_model_inputs(model, noisy.T[None]), verbose=0))[0]
-        scores += [(si_sdr(output[ear], clean[:, ear]), si_sdr(noisy[:, ear], clean[:, ear]), pystoi.stoi(clean[:, ear], noisy[:, ear], RATE)) for ear in (0, 1)]
+        output = models.as_ears(
+            model.predict(models.as_model_inputs(model, noisy.T[None]), verbose=0)
+        )[0]
+        scores += [
+            (
+                si_sdr(output[ear], clean[:, ear]),
+                si_sdr(noisy[:, ear], clean[:, ear]),
+                pystoi.stoi(clean[:, ear], noisy[:, ear], RATE),
+            )
+            for ear in (0, 1)
+        ]
     plain, noisy = point(config, "uncompressed"), point(config, "noisy")
-    assert (plain.si_sdr_db, noisy.si_sdr_db, noisy.stoi) == pytest.approx(np.mean(scores, 0), abs=0.005)
+    assert (plain.si_sdr_db, noisy.si_sdr_db, noisy.stoi) == pytest.approx(
+        np.mean(scores, 0), abs=0.005
+    )
     assert (plain.kbps, plain.undefined["si_sdr_db"], plain.exchanges) == (18 * 32, 1, 2)
     assert point(config, "mse_autoencoder").kbps == (3 + 2) * 32
 
@@ -127,7 +147,9 @@ def test_opus_runs_at_a_constant_rate_without_its_look_ahead(config):
 
 
 def test_a_finished_run_and_help_import_no_tensorflow(config, run):
-    before = {path: path.stat().st_mtime_ns for path in run.rglob("*") if path.suffix in (".bin", ".html")}
+    before = {
+        path: path.stat().st_mtime_ns for path in run.rglob("*") if path.suffix in (".bin", ".html")
+    }
     for arguments in (["--help"], ["run", config], ["inspect", config.parent], ["links", config]):
         imports = command(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
         assert re.search(r"\| +typer\n", imports) and not re.search(r"\| +tensorflow\n", imports)
@@ -152,7 +174,9 @@ def test_two_processes_that_share_only_packets(config, run, tmp_path):
         write(tmp_path / f"{side}.wav", noisy[:, ear])
         blind = "import sys; sys.modules['tensorflow'] = None; import latentlink.runtime.__main__"
         line = [sys.executable, "-c", blind, folder / side, f"{side}.wav", f"out-{side}.wav"]
-        processes.append(subprocess.Popen(line, cwd=tmp_path, stdin=pipes[ear][0], stdout=pipes[1 - ear][1]))
+        processes.append(
+            subprocess.Popen(line, cwd=tmp_path, stdin=pipes[ear][0], stdout=pipes[1 - ear][1])
+        )
     for end in (*pipes[0], *pipes[1]):
         os.close(end)
     assert [process.wait(60) for process in processes] == [0, 0]
@@ -187,17 +211,38 @@ def test_the_page_in_a_browser(config, run, tmp_path, width):
     require(shutil.which("chromium"), "chromium")
     page = re.sub("<meta http-equiv.*", "", (run / "report/report.html").read_text())
     (tmp_path / "page.html").write_text(page.replace("</body>", PROBE + "</body>"))
-    flags = ["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-dev-shm-usage",
+        "--disable-background-networking",
+    ]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)  # Chromium refuses to start as root without it.
-    line = ["chromium", *flags, f"--window-size={width},900", "--dump-dom", (tmp_path / "page.html").as_uri()]
+    line = [
+        "chromium",
+        *flags,
+        f"--window-size={width},900",
+        "--dump-dom",
+        (tmp_path / "page.html").as_uri(),
+    ]
     dom = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(re.search("<title>(.*?)</title>", dom)[1].replace("&lt;", "<").replace("&gt;", ">"))
+    seen = json.loads(
+        re.search("<title>(.*?)</title>", dom)[1].replace("&lt;", "<").replace("&gt;", ">")
+    )
     assert set(seen.pop("seconds")) == {1}
     assert seen == {"overflow": 0, "broken": 0, "outside": 0, "cells": [f"{HOSTILE}x"]}
 
 
 def test_stale_codecs_are_never_used(config):
-    for changed in ({"train.packet_ms": 4}, {"model.file": None, "model.builder": f"{MODELS}:crossed", "model.left": [], "model.right": []}):
+    for changed in (
+        {"train.packet_ms": 4},
+        {
+            "model.file": None,
+            "model.builder": f"{MODELS}:crossed",
+            "model.left": [],
+            "model.right": [],
+        },
+    ):
         with pytest.raises(ll.LatentlinkError, match="latentlink train"):
             ll.export(config, changed)

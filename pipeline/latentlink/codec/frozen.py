@@ -37,7 +37,11 @@ class CodecFile(Document):
     def _design_fits_link(self) -> Self:
         sides = (0, sum(self.link.side_inputs.values()))
         whole = bool(self.design.side_features) == bool(self.design.side_rank)
-        if self.design.features != self.link.features or self.design.side_features not in sides or not whole:
+        if (
+            self.design.features != self.link.features
+            or self.design.side_features not in sides
+            or not whole
+        ):
             raise ValueError("the design does not fit the link")
         return self
 

@@ -16,7 +16,7 @@ from latentlink.scoring.points import Results
 from latentlink.tasks import log, run_tasks
 
 RATE, SECONDS = 16_000, 2
-COUNTS = {"train": 160, "valid": 8, "test": 10}
+COUNTS = {"train": 120, "valid": 8, "test": 10}
 FIRST_LINE = "# Written by `latentlink demo`. Edit it, then: latentlink run experiment.toml\n"
 CONFIG = f"""{FIRST_LINE}[data]
 duration = {SECONDS}
@@ -28,7 +28,7 @@ right = ["*_right"]
 
 [train]
 kbps = [4, 8, 16]
-steps = 900
+steps = 600
 batch_size = 2
 width = 16
 epochs = 2

@@ -110,7 +110,7 @@ class Quantiser(Record):
 class PacketWriter:
     """Rounds and codes one packet after another, keeping to the byte budget."""
 
-    STEERING_GAIN = 0.15
+    STEERING_GAIN = 0.3
     LOWEST_THRESHOLD, HIGHEST_DEBT = 0.4, 3.0
 
     def __init__(self, coder: PacketCoder, quantiser: Quantiser) -> None:

@@ -84,7 +84,9 @@ class Tables:
         seen = csr_array((np.ones(len(rows), np.float32), (rows, columns)), (count, width * TOKENS))
 
         def histograms(chosen: np.ndarray, modes: int) -> np.ndarray:
-            counts = np.bincount(chosen[rows] * width * TOKENS + columns, None, modes * width * TOKENS)
+            counts = np.bincount(
+                chosen[rows] * width * TOKENS + columns, None, modes * width * TOKENS
+            )
             counts = counts.reshape(modes, width, TOKENS)
             counts[..., 0] = np.bincount(chosen, None, modes)[:, None] - counts.sum(-1)
             return counts

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from latentlink import usercode
+from latentlink import devices, usercode
 from latentlink.backend import keras, tf
 from latentlink.config import Model
 from latentlink.errors import LatentlinkError, cause, listing
@@ -40,11 +40,14 @@ def _plain(variable: Any) -> Any:
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 
-def load(settings: Model, source_key: str, samples: int, cache: Path) -> Loaded:
+def load(
+    settings: Model, source_key: str, samples: int, cache: Path, where: tuple[str, ...]
+) -> Loaded:
     # Automatic layer names and initial weights must be the same in every process.
     keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(0)
-    model = _build(settings) if settings.builder else _read(settings)
+    with devices.scope(where):
+        model = _build(settings) if settings.builder else _read(settings)
     source = settings.weights or settings.file
     if source is None:
         return Loaded(model, None)

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from typing import Annotated, Self
 
+import numpy as np
+from pydantic import Field, model_validator
+
+from latentlink.config import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from latentlink.errors import LatentlinkError
 from latentlink.manifest import MANIFEST
 from latentlink.records import example, tfrecord
@@ -49,12 +53,18 @@ def read_clip(location: Location) -> Clip:
 
 class AudioManifest(ShardManifest):
     FORMAT = "audio"
-    sample_rate: int
+    sample_rate: Annotated[int, Field(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)]
     scenes: int
     unused_seconds: float
     """Audio too short to fill a segment."""
     trimmed_pairs: int
     skipped: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _clips_are_stereo(self) -> Self:
+        if any(run.shape[:-1] != (2,) for shard in self.shards for run in shard.runs):
+            raise ValueError("a clip's shape is not [2, samples]")
+        return self
 
 
 class AudioStore:

@@ -12,10 +12,12 @@ from latentlink.errors import LatentlinkError, missing_extra
 
 def interpreter(content: bytes) -> Any:
     try:
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         raise missing_extra("Running LiteRT models", "export") from None
-    return Interpreter(model_content=content, num_threads=1)
+    # The default XNNPACK delegate gives wrong values, or fails, once an input has been resized.
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=plain)
 
 
 class LiteModel:

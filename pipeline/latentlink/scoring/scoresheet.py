@@ -10,7 +10,7 @@ from latentlink.scoring.tally import Tallies, Tally
 from latentlink.scoring.trials import Trial
 from latentlink.tasks import run_tasks
 
-TASK_SECONDS = 20
+TASK_SECONDS, LEAST_TASKS = 20, 4
 
 
 def scenes_key(experiment: Experiment, split: str) -> str:
@@ -25,7 +25,7 @@ def tally(
         experiment.audio(split),
         experiment.folder / "scores" / scenes_key(experiment, split),
     )
-    size = max(1, round(TASK_SECONDS * len(store) / store.seconds))
+    size = max(1, min(round(TASK_SECONDS * len(store) / store.seconds), len(store) // LEAST_TASKS))
     keyed = {trial.key(experiment): trial for trial in trials}
     tasks = [
         partial(

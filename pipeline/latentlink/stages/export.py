@@ -37,7 +37,7 @@ def export(experiment: Experiment, kbps: float) -> Path:
         return root
     host = experiment.host()
     example = experiment.examples(experiment.audio("valid")[0].noisy[None])[:1]
-    probes = [example] if host.fixed_length else [example, example[..., : 2 * host.samples // 3]]
+    probes = [example] if host.fixed_length else [example, np.tile(example, 2)[..., 101:]]
     held = [host.held(audio) for audio in probes]
     # Both devices must cut audio alike, so one phase that needs a fixed length fixes it for all.
     try:

@@ -106,12 +106,13 @@ def _train(
         else:
             model = network.inner
             learned, loss = model.trainable_weights, "mse"
+        plain = not (settings.eager or settings.callbacks) and len(placement.devices) == 1
         model.compile(
             optimizer_for(settings, POLISHING_RATE if linear else LEARNING_RATE),
             loss,
             run_eagerly=settings.eager,
             jit_compile=bool(settings.xla) and not settings.eager and len(placement.devices) == 1,
-            steps_per_execution=1 if settings.eager or settings.callbacks else STEPS_PER_CALL,
+            steps_per_execution=STEPS_PER_CALL if plain else 1,
         )
         model.optimizer.build(learned)
 

@@ -20,7 +20,7 @@ from latentlink.training.sources import spread
 
 AIM, TOLERANCE = 0.99, 0.01
 MOST_MODES = 48
-AUDIO_S = {"train": 400, "valid": 200}
+AUDIO_S = {"train": 240, "valid": 160}
 MOST_PACKETS, MEASURED_PACKETS = 100_000, 4_000
 MOST_TRIES = 10
 STEERING_S = 1.0

@@ -60,13 +60,14 @@ def optimizer_for(settings: Train, default_rate: float, **defaults: Any) -> Any:
 def fit(model: Any, plan: Plan, settings: Train, more: Sequence[Any] = ()) -> None:
     """Goes on from the plan's checkpoint, if there is one, to the same result."""
     keeper = Keeper(model, plan)
-    callbacks = [*more, keeper]
+    callbacks = [*more]
     for reference in settings.callbacks:
         made = usercode.load(reference)()
         callbacks += made if isinstance(made, list | tuple) else [made]
     if importlib.util.find_spec("tensorboard"):
         logs = plan.history.parent / "tensorboard" / plan.history.stem
         callbacks.append(keras.callbacks.TensorBoard(str(logs), write_graph=False))
+    callbacks.append(keeper)  # Last, so that it logs what the others add.
     epoch = len(keeper.rows)
     if not keeper.finished:
         total, done = plan.epochs * plan.steps_per_epoch, epoch * plan.steps_per_epoch
@@ -103,9 +104,10 @@ class WarmUpAndDecay(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._first = epoch * self._each
         self._rate = self.model.optimizer._learning_rate
-        self._base = float(self._rate.numpy()) if variables.is_variable(self._rate) else None
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if batch == 0:  # A schedule of the user's is left alone.
+            self._base = float(self._rate.numpy()) if variables.is_variable(self._rate) else None
         step = self._first + batch
         rising = (step + 1) / min(self.WARM_UP_STEPS, self._steps / 4)
         if self._base is not None:
