@@ -134,7 +134,8 @@ def main() -> None:
             for way, run in fits.items():
                 ratio = float(fits["streamed"].printed) / float(run.printed)
                 print(
-                    f"fit, {way}: {float(run.printed):,.0f} frames/s, {run.gigabytes:.2f} GB; streamed is {ratio:.2f}x as fast"
+                    f"fit, {way}: {float(run.printed):,.0f} frames/s, {run.gigabytes:.2f} GB; "
+                    f"streamed is {ratio:.2f}x as fast"
                 )
         if "later" in parts:
             ours |= {command: stage(command, whole) for command in ("train", "evaluate", "report")}
@@ -144,7 +145,8 @@ def main() -> None:
         for command, large in ours.items():
             if tenth:
                 small = stage(command, tenth)
-                growth = f"{large.seconds / small.seconds:.1f}x the time, {large.gigabytes / small.gigabytes:.2f}x the memory"
+                growth = f"{large.seconds / small.seconds:.1f}x the time, "
+                growth += f"{large.gigabytes / small.gigabytes:.2f}x the memory"
                 print(f"{command}: {large}; on a tenth {small}: {growth}")
             elif command not in parts:
                 print(f"{command}: {large}")

@@ -61,7 +61,8 @@ def main() -> None:
         if p.target_kbps == arguments.kbps
     ]
     print(
-        f"two processes: {mean:.4f} dB; evaluate: {point.si_sdr_db:.4f} dB; TensorFlow imported: {'tensorflow' in sys.modules}"
+        f"two processes: {mean:.4f} dB; evaluate: {point.si_sdr_db:.4f} dB; "
+        f"TensorFlow imported: {'tensorflow' in sys.modules}"
     )
 
 

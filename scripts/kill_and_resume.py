@@ -67,9 +67,10 @@ def main() -> None:
                 if place:
                     wait_for(process, present[place - 1][1])
                 time.sleep(generator.uniform(0, seconds[place]))
-                process.send_signal(generator.choice([signal.SIGKILL] * 3 + [signal.SIGINT]))
+                sent = generator.choice([signal.SIGKILL] * 3 + [signal.SIGINT])
+                process.send_signal(sent)
                 said = process.communicate()[1]
-                if process.returncode in (1, 2):
+                if process.returncode > 0 and sent == signal.SIGKILL:
                     sys.exit(f"A resumed run failed:\n{said}")
                 hits[present[place][0]] += process.returncode != 0
             process = start(arguments.config, folder)

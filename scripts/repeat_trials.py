@@ -36,7 +36,8 @@ def main() -> None:
             )
             print(f"trial {trial + 1}: {sizes[-1] / 1e6:.0f} MB", flush=True)
     print(
-        f"{learnt} learnt, {len(weights)} different results, memory last/third {sizes[-1] / sizes[2]:.3f}"
+        f"{learnt} learnt, {len(weights)} different results, "
+        f"memory last/third {sizes[-1] / sizes[2]:.3f}"
     )
 
 

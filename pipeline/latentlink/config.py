@@ -163,7 +163,7 @@ class Train(Section):
 
     def code_size(self, features: int) -> int:
         """Floats a frame in the default autoencoder's code."""
-        return min(self.bottleneck or -(-features // 4), features)
+        return min(self.bottleneck or min(-(-features // 4), 256), features)
 
 
 class Evaluate(Section):

@@ -162,6 +162,10 @@ class Experiment:
             references = np.atleast_1d(settings[name] or ()).tolist()
             settings[name] = [usercode.digest(text) if ":" in text else text for text in references]
         if start := settings.get("start_from"):
+            if start.parent == self.folder / "codecs":
+                raise LatentlinkError(
+                    "train.start_from is in this run's folder. Choose another run.dir."
+                )
             if not (start / MANIFEST).is_file():
                 raise LatentlinkError(f"train.start_from: {start} holds no finished codecs")
             settings["start_from"] = file_digest(start / MANIFEST)

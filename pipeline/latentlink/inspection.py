@@ -9,7 +9,7 @@ from latentlink.errors import LatentlinkError, listing
 from latentlink.manifest import MANIFEST, Outputs, read_json
 from latentlink.records.audio import AudioManifest
 from latentlink.records.latents import LatentManifest
-from latentlink.records.shards import OWN_FILE, Receipt
+from latentlink.records.shards import OWN_FILE, Receipt, is_foreign
 from latentlink.records.space import in_units
 from latentlink.scoring.points import RESULTS, Results
 
@@ -17,8 +17,9 @@ from latentlink.scoring.points import RESULTS, Results
 def inspect(path: Path) -> Iterator[str]:
     """Yields a line for each thing at or below `path`, then raises if any is damaged."""
     if path.is_dir():
-        names = (MANIFEST, DESCRIPTION)
-        files = sorted(file for name in names for file in path.rglob(name))
+        files = sorted(
+            [*path.rglob(DESCRIPTION), *(at for at in path.rglob(MANIFEST) if not is_foreign(at))]
+        )
         unfinished = {
             shard.parent for shard in path.rglob("*.tfrecord") if OWN_FILE.fullmatch(shard.name)
         }
@@ -82,7 +83,8 @@ def _folder(folder: Path) -> str:
         )
     _refuse([*manifest.faults(folder, thorough=True)])
     size = in_units(sum(shard.size for shard in manifest.shards))
-    return f"{folder}: {what}; {manifest.records} records in {len(manifest.shards)} shards, {size}, verified"
+    counts = f"{manifest.records} records in {len(manifest.shards)} shards"
+    return f"{folder}: {what}; {counts}, {size}, verified"
 
 
 def _refuse(faults: list[str | None]) -> None:

@@ -41,7 +41,7 @@ class Link(Record):
     """1 for the tensors that cross first; 2 for those that need what crossed first; and so on."""
     frame_shape: tuple[Annotated[int, Field(ge=1)], ...]
     frame_rate: Annotated[float, Field(gt=0)]
-    side_inputs: dict[str, Annotated[int, Field(ge=1)]] = {}
+    side_inputs: dict[str, Annotated[int, Field(ge=1)]] = Field(default_factory=dict)
     """Tensors that the receiver has before this one arrives, and their widths."""
 
     @property

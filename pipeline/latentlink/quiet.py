@@ -33,6 +33,10 @@ def silenced() -> Iterator[None]:
 def _import() -> Any:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # XLA's newer CPU emitters take twice the memory to compile a training step, for 5% of speed.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+    )
     if "tensorflow" in sys.modules:
         return import_module("tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

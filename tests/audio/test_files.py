@@ -3,12 +3,12 @@ import struct
 import librosa
 import numpy as np
 import pytest
-from support import RATE, scene, write
 
 from latentlink import LatentlinkError
 from latentlink.audio import files
 from latentlink.audio.files import AudioFile
 from latentlink.audio.windows import in_windows
+from support import RATE, scene, write
 
 SAMPLES = np.random.default_rng(0).integers(-128, 128, (500, 2)) / 128
 PCM = (SAMPLES * 32768).astype("<i2").tobytes()

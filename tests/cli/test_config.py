@@ -1,8 +1,8 @@
 import pytest
-from support import command
 
 from latentlink import Config, LatentlinkError
 from latentlink.config import parse_overrides
+from support import command
 
 
 def test_init_writes_a_config_of_the_defaults_and_overwrites_nothing(tmp_path):
@@ -18,7 +18,8 @@ def test_init_writes_a_config_of_the_defaults_and_overwrites_nothing(tmp_path):
 def test_a_config_as_people_save_it(tmp_path):
     path = tmp_path / "a.toml"
     path.write_bytes(
-        b'\xef\xbb\xbf[data]\r\ndir = "../wavs"\r\n[train]\r\nkbps = 8\r\n[run]\r\ndevice = "GPU: 1"'
+        b'\xef\xbb\xbf[data]\r\ndir = "../wavs"\r\n'
+        b'[train]\r\nkbps = 8\r\n[run]\r\ndevice = "GPU: 1"'
     )
     config = Config.load(
         path, parse_overrides(["train.packet_ms=4", "model.left=[a,b]", "run.dir=x"])

@@ -3,13 +3,13 @@ import zlib
 
 import numpy as np
 import pytest
-from support import ROOT, command, random_codec
 
 from latentlink import Codec, LatentlinkError, LatentStore
-from latentlink.records.audio import AudioStore
 from latentlink.codec import streams
 from latentlink.codec.channel import Channel
 from latentlink.entropy.stream import Stream
+from latentlink.records.audio import AudioStore
+from support import ROOT, command, random_codec
 
 GOLDEN = ROOT / "tests/fixtures/format-1"
 LATENT, OWN = (
@@ -88,7 +88,7 @@ def test_wrong_arguments_are_named():
     packets = codec.compress(LATENT)
     with pytest.raises(LatentlinkError, match=r"\[frames, 4\]"):
         codec.compress(OWN)
-    with pytest.raises(LatentlinkError, match="side=.'own'"):
+    with pytest.raises(LatentlinkError, match=r"side=.'own'"):
         codec.decompress(packets)
     with pytest.raises(LatentlinkError, match="None for each lost packet"):
         codec.decompress(packets[1:], SIDE)

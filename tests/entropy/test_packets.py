@@ -4,11 +4,11 @@ from itertools import accumulate
 
 import numpy as np
 import pytest
-from support import ROOT
 
 from latentlink import Codec
 from latentlink.entropy.packets import PacketCoder, PacketWriter, Quantiser
 from latentlink.entropy.tables import LARGEST_SYMBOL, Tables
+from support import ROOT
 
 GOLDEN = ROOT / "tests/fixtures/format-1"
 

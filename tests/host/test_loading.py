@@ -6,11 +6,11 @@ import sys
 import keras
 import numpy as np
 import pytest
-from fixtures import models
-from support import MODELS, ROOT, project, scene, si_sdr
 
 import latentlink as ll
+from fixtures import models
 from latentlink import workflow
+from support import MODELS, ROOT, project, scene, si_sdr
 
 OLD = ROOT / "tests/fixtures/old_model.py"
 SAMPLES = 8010
@@ -58,7 +58,7 @@ def test_without_the_extra_it_says_what_to_install(old, tmp_path, monkeypatch):
     monkeypatch.setattr(
         importlib.util,
         "find_spec",
-        lambda name, *rest: name != "tf_keras" and real(name, *rest) or None,
+        lambda name, *rest: (name != "tf_keras" and real(name, *rest)) or None,
     )
     with pytest.raises(ll.LatentlinkError, match=r"\[legacy\]"):
         ll.run(old[0], {"run.dir": tmp_path})

@@ -1,8 +1,8 @@
 import keras
 import numpy as np
 import pytest
-from fixtures import models
 
+from fixtures import models
 from latentlink import LatentlinkError, SplitModel
 
 PINS = {"left": ["mid_left"], "right": ["mid_right"]}

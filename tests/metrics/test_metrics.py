@@ -4,11 +4,11 @@ import numpy as np
 import pystoi
 import pytest
 from scipy import stats
-from support import RATE, scene, si_sdr
 
 from latentlink.metrics.cues import cue_errors
 from latentlink.metrics.curves import bd_rate, paired_interval, rate_for
 from latentlink.metrics.quality import intelligibility, si_sdr_db
+from support import RATE, scene, si_sdr
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -8,12 +8,12 @@ import time
 
 import pytest
 from distributed import Client, LocalCluster
-from fixtures import models
-from support import project, shard_bytes
 
 import latentlink as ll
+from fixtures import models
 from latentlink import workflow
 from latentlink.stages import encode, extract
+from support import project, shard_bytes
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from support import RATE, project, scene, shard_bytes, write
 
 from latentlink import LatentlinkError, workflow
+from support import RATE, project, scene, shard_bytes, write
 
 NAMES = ("noisy_left", "noisy_right", "clean_left", "clean_right")
 

@@ -2,14 +2,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from fixtures import models
-from support import scene, shard_bytes
 
 import latentlink as ll
+from fixtures import models
 from latentlink import devices, workflow
 from latentlink.host.forward import Forward
 from latentlink.records import space
 from latentlink.stages import extract_layers
+from support import scene, shard_bytes
 
 IMAGES = np.random.default_rng(0).normal(size=(37, 6, 6, 2)).astype(np.float32)
 
@@ -128,7 +128,7 @@ def test_out_of_memory_halves_the_batch_and_loses_nothing(config, model, monkeyp
 
 
 def test_only_auto_leaves_the_gpu_and_a_full_disk_is_not_memory(monkeypatch):
-    with pytest.raises(ll.LatentlinkError, match="sees .* GPUs"):
+    with pytest.raises(ll.LatentlinkError, match=r"sees .* GPUs"):
         devices.resolve("gpu:63")
     monkeypatch.setattr(devices, "gpus", lambda: ["/device:GPU:0"])
 
@@ -157,6 +157,6 @@ def test_only_auto_leaves_the_gpu_and_a_full_disk_is_not_memory(monkeypatch):
 
 def test_too_little_disk_is_said_first_with_the_way_out(config, monkeypatch):
     monkeypatch.setattr(space, "MARGIN_BYTES", 1 << 60)
-    with pytest.raises(ll.LatentlinkError, match="Not enough disk.*on_the_fly"):
+    with pytest.raises(ll.LatentlinkError, match=r"Not enough disk.*on_the_fly"):
         ll.run(config)
     assert not list(config.parent.glob("tfrecords/latents/**/*.tfrecord"))

@@ -6,11 +6,11 @@ import sys
 import threading
 
 import pytest
-from support import ROOT, command, scene, shard_bytes, write
 
 import latentlink as ll
 from latentlink import cleaning, inspection, workflow
 from latentlink.records import tfrecord
+from support import ROOT, command, scene, shard_bytes, write
 
 
 def written(config):

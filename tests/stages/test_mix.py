@@ -4,16 +4,16 @@ import h5py
 import numpy as np
 import pytest
 import soundfile
-from support import RATE, command, write
 
 from latentlink.audio.heads import Head
+from support import RATE, command, write
 
 OPTIONS = ("--speech", "speech", "--noise", "noise", "--hrtf", "head.sofa", "--out", "out")
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """Each speaker is a tone of their own. The head's right ear is half as loud and 4 samples late."""
+    """Each speaker is a tone. The head's right ear is half as loud and 4 samples late."""
     for speaker in range(6):
         tone = 0.3 * np.sin(2 * np.pi * 500 * (speaker + 1) * np.arange(44_100) / 44_100)
         write(tmp_path / f"speech/all/p{speaker}/chapter/a.flac", tone, 44_100, "PCM_16")

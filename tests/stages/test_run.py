@@ -12,11 +12,11 @@ import numpy as np
 import pystoi
 import pytest
 import soundfile
-from fixtures import models
-from support import MODELS, RATE, command, project, require, scene, si_sdr, write
 
 import latentlink as ll
+from fixtures import models
 from latentlink.scoring import opus
+from support import MODELS, RATE, command, project, require, scene, si_sdr, write
 
 CONFIG = """
 [data]

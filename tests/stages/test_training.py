@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from fixtures import models
-from support import MODELS, ROOT, scene, si_sdr
 
 import latentlink as ll
+from fixtures import models
 from latentlink import workflow
 from latentlink.training import fitting
+from support import MODELS, ROOT, scene, si_sdr
 
 CODECS = {"train.kbps": [16], "train.steps": 50, "train.batch_size": 2, "train.epochs": 1}
 

@@ -23,7 +23,7 @@ def write_scene(
     rate: int,
     generator: np.random.Generator,
 ) -> float:
-    """Writes `<stem>_mixed.wav` and `<stem>_target.wav` from mono sources. Returns the SNR in dB."""
+    """Writes `<stem>_mixed.wav` and `<stem>_target.wav` from mono sources. Returns the SNR."""
 
     def heard(source: np.ndarray, azimuth: float) -> np.ndarray:
         response = head.response(azimuth)

@@ -51,10 +51,10 @@ def compress(
 
     loaded = frozen.Codec.load(codec)
     packets = streams.compress(loaded, latent, out).packets
-    size = sum(len(packet or b"") for packet in packets)
-    echo(
-        f"{out}: {len(packets)} packets, {8 * size / max(1, len(packets)) / loaded.packet_ms:.2f} kbit/s"
+    kbps = (
+        8 * sum(len(packet or b"") for packet in packets) / max(1, len(packets)) / loaded.packet_ms
     )
+    echo(f"{out}: {len(packets)} packets, {kbps:.2f} kbit/s")
 
 
 def decompress(
@@ -68,9 +68,8 @@ def decompress(
     """Turn a stream file back into a latent."""
     from latentlink.codec import frozen, streams
 
-    echo(
-        f"{out}: {streams.decompress(frozen.Codec.load(codec), stream, out, side or []).frames} frames"
-    )
+    frames = streams.decompress(frozen.Codec.load(codec), stream, out, side or []).frames
+    echo(f"{out}: {frames} frames")
 
 
 def inspect(path: Annotated[Path, Argument(help="A file or any folder above it.")]) -> None:

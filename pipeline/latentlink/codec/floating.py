@@ -26,8 +26,8 @@ class Linear(keras.Layer):
 
     def start_from(self, klt: Klt) -> None:
         self.mean.assign(klt.mean)
-        self.analysis.assign(klt.basis[:, : self.size])
-        self.synthesis.assign(klt.basis[:, : self.size].T)
+        self.analysis.assign(klt.strongest(self.size))
+        self.synthesis.assign(klt.strongest(self.size).T)
 
     def call(self, frames: Any) -> Any:
         return self.restored(frames, self.size, keras.ops)

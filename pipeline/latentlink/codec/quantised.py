@@ -70,11 +70,11 @@ class QuantisedAutoencoder(keras.Layer):
         }
         frames, spread, packets = _projected(latent, design.rank, design.frames)
         whole = Klt.fit(packets)
-        basis, deviations = whole.basis[:, : design.symbols], np.sqrt(whole.variances)
+        basis, deviations = whole.strongest(design.symbols), np.sqrt(whole.variances)
         step = max(FIRST_STEP * deviations[len(deviations) // 4], 0.1 * deviations[0], 1e-3)
         values["send.mean"] = values["receive.mean"] = frames.mean
-        values["send.project"] = frames.basis[:, : design.rank] / spread
-        values["receive.restore"] = frames.basis[:, : design.rank].T * spread
+        values["send.project"] = frames.strongest(design.rank) / spread
+        values["receive.restore"] = frames.strongest(design.rank).T * spread
         values["send.analysis"][: len(basis)] = basis
         values["receive.synthesis"][: design.symbols] = basis.T
         values["log_fineness"] -= math.log(step)
@@ -84,7 +84,7 @@ class QuantisedAutoencoder(keras.Layer):
         if side is not None:
             own, side_spread, _ = _projected(side, design.side_rank, design.frames)
             values["receive.side_mean"] = own.mean
-            values["receive.project"] = own.basis[:, : design.side_rank] / side_spread
+            values["receive.project"] = own.strongest(design.side_rank) / side_spread
         self.spreads.assign([spread, side_spread])
         parts = [values[name].ravel() / np.asarray(self._unit(name)) for name in self._sizes]
         self.stored.assign(np.concatenate(parts, dtype=np.float32))

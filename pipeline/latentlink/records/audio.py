@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-
 from typing import Annotated, Self
 
 import numpy as np

@@ -178,12 +178,19 @@ def leftovers(folder: Path, wanted: set[str]) -> list[Path]:
     ]
 
 
+def is_foreign(manifest: Path) -> bool:
+    """Whether someone else wrote this file. One beside latentlink's shards is only damaged."""
+    if not manifest.is_file() or any(
+        OWN_FILE.fullmatch(at.name) for at in manifest.parent.iterdir()
+    ):
+        return False
+    with manifest.open("rb") as file:
+        return b"latentlink/" not in file.read(64)
+
+
 def refuse_foreign_manifest(folder: Path) -> None:
-    path = folder / MANIFEST
-    if path.exists() and b"latentlink/" not in path.read_bytes()[:64]:
-        beside_shards = any(OWN_FILE.fullmatch(entry.name) for entry in folder.iterdir())
-        if not beside_shards:
-            raise LatentlinkError(f"{path} was not written by latentlink. Choose another folder.")
+    if is_foreign(path := folder / MANIFEST):
+        raise LatentlinkError(f"{path} was not written by latentlink. Choose another folder.")
 
 
 class Location(NamedTuple):

@@ -50,7 +50,7 @@ def needs(results: Results) -> list[Need]:
 def headline(results: Results) -> str:
     quality, points = kept_quality(results), curve(results, "codec")
     if quality is None:
-        return "No scene has a usable clean target, so only fidelity to the uncompressed model is scored."
+        return "No scene has a clean target, so only fidelity to the uncompressed model is scored."
     if not points:
         return "No codecs were trained: train.kbps is empty."
     plain = quality + TOLERANCE_DB

@@ -27,10 +27,15 @@ def links_text(experiment: Experiment) -> str:
         ]
         for link in info.links
     ]
-    lines = [aligned(rows), "", f"{len(info.links)} links in {info.exchanges} exchanges"]
+    lines = [
+        aligned(rows),
+        "",
+        f"{len(info.links)} links in {info.exchanges} exchange{'s' * (info.exchanges > 1)}",
+    ]
     for side in SIDES:
+        kbps = sum(link.raw_kbps for link in info.links if link.sender == side)
         lines.append(
-            f"{side}: sends {sum(at.raw_kbps for at in info.links if at.sender == side):.0f} kbit/s "
+            f"{side}: sends {kbps:.0f} kbit/s "
             f"as float32, has {info.parameters[side]:,} parameters and "
             f"{info.multiply_adds_per_s[side] / 1e6:.1f} million multiply-adds a second"
         )

@@ -165,7 +165,7 @@ class Floats(Transport):
         network, size = self._networks[link.name], self._sizes[link.name]
         if isinstance(network, Linear):
             return network.restored(frames, int(size)), 4 * size * len(frames)
-        # The model's own autoencoders are shared by all threads, so each use loads and unloads them.
+        # The model's own autoencoders are shared by all threads, so each use loads them anew.
         with _networks_lock, borrowed(self.host):
             variables.assign(stored_part(network), self._arrays[link.name])
             return network(frames[None]).numpy()[0], 4 * size * len(frames)

@@ -1,7 +1,7 @@
 """train: a float autoencoder for each link, and codecs for each rate."""
 
-from functools import cache
-from typing import Any
+from functools import lru_cache, partial
+from pathlib import Path
 
 from latentlink.devices import Placement
 from latentlink.experiment import Experiment
@@ -29,18 +29,7 @@ def _train_autoencoders(experiment: Experiment) -> None:
 
 def _train_codecs(experiment: Experiment) -> None:
     """The highest rate starts from the KLT, and each lower one from the one above it."""
-    settings = experiment.config.train
-
-    @cache
-    def placement() -> Placement:
-        return Placement.choose(experiment.device("train"), settings.batch_size)
-
-    @cache
-    def trainer(devices: tuple[str, ...], batch_size: int) -> Any:
-        from latentlink.training.codecs import CodecTrainer  # Imports TensorFlow.
-
-        return CodecTrainer(experiment, devices, batch_size)
-
+    settings, stale = experiment.config.train, []
     parent = settings.start_from
     for kbps in sorted(set(settings.kbps), reverse=True):
         folder = TrainingFolder(
@@ -49,10 +38,19 @@ def _train_codecs(experiment: Experiment) -> None:
         if folder.fresh:
             log.info("train: %g kbit/s up to date", kbps)
         else:
-            where = placement()
-            folder.begin()
-            where.attempt(
-                lambda: trainer(where.devices, where.batch_size).train(kbps, folder, parent)
-            )
-            log.info("train: %g kbit/s codecs trained on %s", kbps, where)
+            stale.append((kbps, folder, parent))
         parent = folder.path
+    if not stale:
+        return
+    from latentlink.training.codecs import CodecTrainer  # Imports TensorFlow.
+
+    where = Placement.choose(experiment.device("train"), settings.batch_size)
+    trainer = lru_cache(maxsize=1)(partial(CodecTrainer, experiment))
+
+    def attempt(kbps: float, folder: TrainingFolder, parent: Path | None) -> None:
+        trainer(where.devices, where.batch_size).train(kbps, folder, parent)
+
+    for kbps, folder, parent in stale:
+        folder.begin()
+        where.attempt(partial(attempt, kbps, folder, parent))
+        log.info("train: %g kbit/s codecs trained on %s", kbps, where)

@@ -10,6 +10,7 @@ from latentlink.codec.channel import Channel
 from latentlink.codec.design import Design
 from latentlink.codec.frozen import Codec, whole_packets
 from latentlink.codec.network import Network
+from latentlink.devices import release_memory
 from latentlink.entropy.packets import PacketCoder, PacketWriter, Quantiser, quantise
 from latentlink.entropy.tables import Tables
 from latentlink.experiment import Experiment
@@ -36,6 +37,7 @@ def freeze(
     reachable_kbps: Sequence[float],
 ) -> list[Codec]:
     values = _analysed(experiment, host, designs, weights)
+    release_memory()
     cap = experiment.config.train.max_packet_bytes
     codecs = []
     for side, kbps in zip(SIDES, reachable_kbps, strict=True):

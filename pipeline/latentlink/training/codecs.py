@@ -1,7 +1,6 @@
 """Trains the codecs of every rate: first on stored latents, then inside the frozen model."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,16 +10,14 @@ from typing import Any
 import numpy as np
 
 from latentlink import devices
-from latentlink.backend import keras, tf
+from latentlink.backend import tf
 from latentlink.codec.channel import Channel
 from latentlink.codec.design import Design, choose_designs
 from latentlink.codec.ensemble import Distortion, Ensemble
 from latentlink.codec.frozen import Codec
 from latentlink.codec.quantised import QuantisedAutoencoder
-from latentlink.devices import Pace
 from latentlink.errors import DivergedError, LatentlinkError
 from latentlink.experiment import Experiment
-from latentlink.host.speed import fastest
 from latentlink.link import SIDES, folder_name
 from latentlink.manifest import MANIFEST, Outputs, key_of, write_arrays
 from latentlink.training import calibration
@@ -28,6 +25,7 @@ from latentlink.training.batches import Batches, Draw, audio_crops
 from latentlink.training.distortions import in_model, of_latents
 from latentlink.training.fitting import Plan, WarmUpAndDecay, fit, optimizer_for
 from latentlink.training.folders import TrainingFolder
+from latentlink.training.pacing import choose_xla
 from latentlink.training.sources import draw, open_source, sample
 
 STATE = "training.npz"
@@ -79,12 +77,13 @@ class CodecTrainer:
                 audio_crops(self._experiment.audio(s), samples, clean) for s in ("train", "valid")
             ]
             if not self._paced:
-                self._choose_xla(batches.training(crops[0], 0), worth_xla)
+                self._pace(batches.training(crops[0], 0), worth_xla)
             files.append(self._fit(self._tuner, "tuning", batches, crops, folder))
         weights = {
             link.name: {name: np.asarray(value) for name, value in coder.values().items()}
             for link, coder in zip(self._links, self._tuner.coders, strict=True)
         }
+        devices.release_memory()
         with tf.device(self._devices[0]):
             codecs = calibration.freeze(
                 self._experiment, self._host, self._designs, weights, kbps, batches.kbps
@@ -197,39 +196,15 @@ class CodecTrainer:
             self._designs, frames, self._channel, size, seed, steps, (left, right), excess
         )
 
-    def _choose_xla(self, data: Any, worth_timing: bool) -> None:
-        """Times real steps both ways. The choice is kept, because it changes the last bits."""
-        settings, tuner = self._settings, self._tuner
-        self._paced = True
-        if settings.eager or len(self._devices) > 1 or not (worth_timing or settings.xla):
-            return
-
-        def use(xla: bool) -> None:
-            if tuner.jit_compile != xla:
-                tuner.make_test_function()  # Validation is too short to repay compiling.
-                tuner.jit_compile, tuner.train_function = xla, None
-
-        def seconds(xla: bool) -> float:
-            use(xla)
-            marks: list[float] = []
-            clock = keras.callbacks.LambdaCallback(
-                on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
-            )
-            try:
-                tuner.fit(data, steps_per_epoch=4, callbacks=[clock], shuffle=False, verbose=0)
-            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                return math.inf
-            return float(np.diff(marks).min())
-
-        name = key_of(self._experiment.info.fingerprint, self._devices)
-        path = self._experiment.cache / f"pace-{name}.json"
-        pace = Pace.find(path)
-        if pace is None and settings.xla is None:
+    def _pace(self, data: Any, worth_timing: bool) -> None:
+        self._paced, settings = True, self._settings
+        if not settings.eager and len(self._devices) == 1 and (worth_timing or settings.xla):
+            name = key_of(self._experiment.info.fingerprint, self._devices)
             before = [variable.numpy() for variable in self._state]
-            pace = Pace(xla=fastest([False, True], seconds), batch_size=self._batch_size)
+            choose_xla(
+                self._tuner, data, settings.xla, self._experiment.cache / f"pace-{name}.json"
+            )
             self._restore(before)
-            pace.write(path)
-        use(pace.xla if pace and settings.xla is None else bool(settings.xla))
 
     def _fit(
         self,

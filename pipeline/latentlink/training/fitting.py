@@ -16,6 +16,7 @@ import numpy as np
 from latentlink import usercode
 from latentlink.backend import keras
 from latentlink.config import Train
+from latentlink.devices import release_memory
 from latentlink.errors import DivergedError, LatentlinkError, suggestion
 from latentlink.host import variables
 from latentlink.manifest import write_arrays, write_file
@@ -59,6 +60,7 @@ def optimizer_for(settings: Train, default_rate: float, **defaults: Any) -> Any:
 
 def fit(model: Any, plan: Plan, settings: Train, more: Sequence[Any] = ()) -> None:
     """Goes on from the plan's checkpoint, if there is one, to the same result."""
+    release_memory()
     keeper = Keeper(model, plan)
     callbacks = [*more]
     for reference in settings.callbacks:

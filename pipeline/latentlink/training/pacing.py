@@ -1,0 +1,43 @@
+"""Decides whether a training step runs under XLA, by timing real steps both ways."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentlink.backend import keras, tf
+from latentlink.devices import Pace, release_memory
+from latentlink.host.speed import fastest
+
+TIMED_STEPS = 4
+
+
+def choose_xla(model: Any, data: Any, told: bool | None, path: Path) -> None:
+    """Timing trains the model a little. The choice is kept in `path`: it changes the last bits."""
+    model.make_test_function()  # Validation is too short to repay compiling.
+    known, functions = Pace.find(path), {}
+    xla = known.xla if known and told is None else told
+    if xla is None:
+        # XLA goes first, so that the peak of its compiler does not come on top of the other graph.
+        seconds = {}
+        for option in (True, False):
+            release_memory()
+            model.jit_compile, model.train_function = option, None
+            seconds[option], functions[option] = _seconds(model, data), model.train_function
+        xla = fastest([False, True], seconds.__getitem__)
+        Pace(xla=xla, batch_size=1).write(path)
+    model.jit_compile, model.train_function = xla, functions.get(xla)
+
+
+def _seconds(model: Any, data: Any) -> float:
+    marks: list[float] = []
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
+    )
+    try:
+        model.fit(data, steps_per_epoch=TIMED_STEPS, callbacks=[clock], shuffle=False, verbose=0)
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        return math.inf  # The model has an operation that XLA lacks.
+    return float(np.diff(marks).min())
