@@ -20,7 +20,7 @@ from pydantic import (
 
 from latentlink.errors import LatentlinkError, listing, suggestion
 
-MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 384_000
 MAX_CONFIG_BYTES = 1 << 20
 
 

@@ -40,7 +40,7 @@ def _open(config: Path, settings: Set, device: Device = None, eager: bool = Fals
 def _show(results: "Results") -> None:
     from latentlink.report import answer, tables
 
-    echo(f"{tables.points_table([*results.points, *results.radio])}\n\n{answer.summary(results)}")
+    echo(f"{tables.points_table([*results.in_order, *results.radio])}\n\n{answer.summary(results)}")
 
 
 def demo(

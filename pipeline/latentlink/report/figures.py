@@ -120,7 +120,7 @@ def radio_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
                     label=f"{kbps:g} kbit/s{kind}",
                 )
             axes.legend()
-            yield f"radio-{name}", f"Quality under packet {name}", figure
+            yield f"radio-{name}", f"Quality under {name}", figure
 
 
 def training_figures(histories: dict[str, dict[str, Path]]) -> Iterator[tuple[str, str, Figure]]:

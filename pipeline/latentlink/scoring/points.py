@@ -1,6 +1,6 @@
 """Results: one row for each method and rate, and the scores of every scene behind them."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from latentlink.link import Link, Side
 from latentlink.manifest import Document, Record
@@ -62,6 +62,10 @@ class Results(Document):
     links: tuple[Link, ...]
     model_multiply_adds_per_s: dict[Side, float]
     notes: list[str]
+
+    @property
+    def in_order(self) -> list[RatePoint]:
+        return [point for method in get_args(Method) for point in self.of(method)]
 
     def of(self, method: str) -> list[RatePoint]:
         return sorted((p for p in self.points if p.method == method), key=lambda p: p.kbps)
