@@ -7,6 +7,7 @@ from typing import Any
 from latentlink import sweeping
 from latentlink.codec.channel import Channel
 from latentlink.config import Config
+from latentlink.devices import release_memory
 from latentlink.experiment import Experiment
 from latentlink.manifest import MANIFEST, write_file
 from latentlink.report.page import report
@@ -64,6 +65,7 @@ def up_to_results(experiment: Experiment) -> Results:
 def everything(experiment: Experiment) -> Results:
     with experiment.writing():
         up_to_codecs(experiment)
+        release_memory()
         results = evaluate(experiment)
         report(experiment, results)
     return results

@@ -20,9 +20,9 @@ from latentlink.host.split import SplitModel
 from latentlink.link import Link, Side
 from latentlink.scoring.methods import Air, Transport
 from latentlink.training.autoencoders import borrowed, stored_part, weights_path
-from latentlink.training.sources import SAMPLE_VALUES, spread
+from latentlink.training.sources import spread
 
-SAMPLE_CLIPS, RATE_VALUES = 128, 1 << 20
+SAMPLE_CLIPS, SAMPLE_VALUES, RATE_VALUES = 96, 1 << 21, 1 << 19
 _networks_lock = threading.Lock()
 
 

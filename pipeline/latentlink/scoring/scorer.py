@@ -27,7 +27,7 @@ from latentlink.tasks import stop_if_abandoned
 from latentlink.training.sources import spread
 
 LATER_WEIGHTS = (0.1, 0.2, 0.35, 0.6, 1.0)
-SPLIT_CLIPS = 6
+SPLIT_CLIPS = 4
 EXAMPLE_S = 8
 
 # A process prepares each peer once, whatever number of tasks it runs.

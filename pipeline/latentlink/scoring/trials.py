@@ -9,7 +9,7 @@ from latentlink.scoring import opus
 from latentlink.scoring.points import Method
 
 KLT_KBPS = (14, 23, 37, 54, 80)
-OPUS_KBPS = (12.8, 17.6, 20.8, 24, 25.6, 32, 48, 80)
+OPUS_KBPS = (12.8, 17.6, 20.8, 24, 25.6, 32, 64)
 CODE_SHARES = (0.1, 0.2, 0.4, 0.6)
 RADIO_KBPS = 8.0
 

@@ -19,12 +19,12 @@ from latentlink.link import SIDES, Link
 from latentlink.tasks import progress
 from latentlink.training.sources import spread
 
-AIM, TOLERANCE = 0.99, 0.01
-MOST_MODES = 48
+TOLERANCE = 0.007
+MOST_MODES = 32
 AUDIO_S = {"train": 240, "valid": 160}
 MOST_PACKETS, MEASURED_PACKETS = 100_000, 4_000
 MOST_TRIES = 10
-STEERING_S = 1.0
+STEERING_S = 4.0  # Steering faster than speech comes and goes costs quality.
 Weights = Mapping[str, np.ndarray]
 
 
@@ -46,7 +46,7 @@ def freeze(
         if not links:
             continue
         own = [values[link.name] for link in links]
-        fineness, fitted = _meet(own, rates, AIM * kbps * 1000 / 8, cap)
+        fineness, fitted = _meet(own, rates, kbps * 1000 / 8, cap)
         for link, rate, (tables, mean_bytes) in zip(links, rates, fitted, strict=True):
             quantiser = Quantiser(
                 mean_bytes=mean_bytes or None,
