@@ -130,7 +130,10 @@ def main() -> None:
             compare("extract", ours["extract"], plain, limit.seconds - float(limit.printed))
         if "fit" in parts:
             [store] = whole.glob(f"tfrecords/latents/*/{links[0]}/train")
-            fits = {way: recipe("fit", way, store) for way in ("streamed", "memory", "arrays")}
+            fits = {
+                way: recipe("fit", way, store)
+                for way in ("streamed", "memory", "sequential", "arrays")
+            }
             for way, run in fits.items():
                 ratio = float(fits["streamed"].printed) / float(run.printed)
                 print(

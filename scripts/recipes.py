@@ -123,16 +123,24 @@ def fit(way: str, folder: str) -> None:
     """Prints one epoch's frames a second, after the first batch, for one frame-wise autoencoder."""
     import latentlink as ll
     from latentlink.backend import keras, tf
+    from latentlink.memory import reuse_batch_memory
 
     store = ll.LatentStore(folder)
+    for shard in Path(folder).glob("*.tfrecord"):  # Into the page cache, as after a first epoch.
+        shard.read_bytes()
     frames, features = store.shape
     assert frames and features
     model = keras.Sequential([keras.layers.Dense(features // 4), keras.layers.Dense(features)])
-    model.compile("adam", "mse")
+    if way in ("streamed", "memory"):  # As `latentlink train` runs it.
+        model = ll.Autoencoder(model)
+        model.compile("adam", steps_per_execution=16)
+    else:
+        model.compile("adam", "mse")
     marks: list[float] = []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
     )
+    reuse_batch_memory()  # For every way alike.
     if way == "arrays":
         array = np.stack([store[number] for number in range(len(store))])
         model.fit(x=array, y=array, callbacks=[clock], verbose=0)

@@ -1,9 +1,6 @@
 """Which processor a stage runs on, and what it does when that runs out of memory."""
 
-import ctypes
 import errno
-import gc
-import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -47,13 +44,6 @@ def _mirrored(devices: tuple[str, ...]) -> Any:
 def scope(devices: tuple[str, ...]) -> AbstractContextManager[Any]:
     """Variables made inside live on `devices`, mirrored where there are several."""
     return _mirrored(devices).scope() if len(devices) > 1 else tensorflow().device(devices[0])
-
-
-def release_memory() -> None:
-    """Traced graphs die only in a full collection, and glibc keeps what they held until asked."""
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Pace(Document):

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from latentlink.config import Run
 from latentlink.errors import LatentlinkError, cause, missing_extra
+from latentlink.memory import reuse_batch_memory
 
 log = logging.getLogger("latentlink")
 Result = TypeVar("Result")
@@ -111,7 +112,7 @@ def run_tasks(
     with progress(label, len(tasks), unit) as bar:
         if not settings.scheduler and workers == 1:
             # On this thread, where a debugger and Ctrl-C reach them.
-            return list(_counted((task() for task in tasks), bar))
+            return list(_counted(map(_call, tasks), bar))
         with _cluster(settings.scheduler) if settings.scheduler else _threads(workers) as executor:
             futures = [executor.submit(_call, task) for task in tasks]
             try:
@@ -124,6 +125,7 @@ def run_tasks(
 
 
 def _call(task: Callable[[], Result]) -> Result:
+    reuse_batch_memory()
     return task()
 
 

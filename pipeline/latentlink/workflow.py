@@ -7,9 +7,9 @@ from typing import Any
 from latentlink import sweeping
 from latentlink.codec.channel import Channel
 from latentlink.config import Config
-from latentlink.devices import release_memory
 from latentlink.experiment import Experiment
 from latentlink.manifest import MANIFEST, write_file
+from latentlink.memory import release_memory
 from latentlink.report.page import report
 from latentlink.scoring.points import RatePoint, Results
 from latentlink.stages.encode import encode

@@ -17,6 +17,7 @@ from latentlink.host.forward import Forward, layer_taps
 from latentlink.host.speed import fastest, seconds_per_call
 from latentlink.link import folder_name
 from latentlink.manifest import MANIFEST
+from latentlink.memory import reuse_batch_memory
 from latentlink.records.latents import LatentManifest, LatentStore, Precision, latent_writers
 from latentlink.records.shards import Receipt, leftovers, refuse_foreign_manifest, shard_name
 from latentlink.records.space import require_space
@@ -58,6 +59,7 @@ def extract(
     if length == tf.data.INFINITE_CARDINALITY:
         raise LatentlinkError("The dataset repeats for ever. Drop its repeat(), or add take().")
     root = Path(out)
+    reuse_batch_memory()
     with locked(root), bypassed(embedded_in(model), True):
         inputs = (keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in dataset)
         stream = _outputs(model, names, inputs, length, root, dtype, exact, device)

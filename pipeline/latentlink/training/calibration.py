@@ -10,12 +10,12 @@ from latentlink.codec.channel import Channel
 from latentlink.codec.design import Design
 from latentlink.codec.frozen import Codec, whole_packets
 from latentlink.codec.network import Network
-from latentlink.devices import release_memory
 from latentlink.entropy.packets import PacketCoder, PacketWriter, Quantiser, quantise
 from latentlink.entropy.tables import Tables
 from latentlink.experiment import Experiment
 from latentlink.host.split import SplitModel
 from latentlink.link import SIDES, Link
+from latentlink.memory import release_memory
 from latentlink.tasks import progress
 from latentlink.training.sources import spread
 

@@ -20,6 +20,7 @@ from latentlink.errors import DivergedError, LatentlinkError
 from latentlink.experiment import Experiment
 from latentlink.link import SIDES, folder_name
 from latentlink.manifest import MANIFEST, Outputs, key_of, write_arrays
+from latentlink.memory import release_memory
 from latentlink.training import calibration
 from latentlink.training.batches import Batches, Draw, audio_crops
 from latentlink.training.distortions import in_model, of_latents
@@ -83,7 +84,7 @@ class CodecTrainer:
             link.name: {name: np.asarray(value) for name, value in coder.values().items()}
             for link, coder in zip(self._links, self._tuner.coders, strict=True)
         }
-        devices.release_memory()
+        release_memory()
         with tf.device(self._devices[0]):
             codecs = calibration.freeze(
                 self._experiment, self._host, self._designs, weights, kbps, batches.kbps

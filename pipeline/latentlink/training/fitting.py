@@ -16,10 +16,10 @@ import numpy as np
 from latentlink import usercode
 from latentlink.backend import keras
 from latentlink.config import Train
-from latentlink.devices import release_memory
 from latentlink.errors import DivergedError, LatentlinkError, suggestion
 from latentlink.host import variables
 from latentlink.manifest import write_arrays, write_file
+from latentlink.memory import release_memory
 from latentlink.tasks import progress
 
 LEAST_IMPROVEMENT = 0.005

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from latentlink.backend import keras, tf
-from latentlink.devices import Pace, release_memory
+from latentlink.devices import Pace
 from latentlink.host.speed import fastest
+from latentlink.memory import release_memory
 
 TIMED_STEPS = 4
 

@@ -1,0 +1,25 @@
+"""Tells glibc's allocator when to keep freed memory and when to give it back."""
+
+import ctypes
+import gc
+import platform
+from functools import cache
+
+GLIBC = platform.libc_ver()[0] == "glibc"
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+
+
+@cache
+def reuse_batch_memory() -> None:
+    """By default each batch's pages go back to the system, and faulting them in again takes as
+    long as reading the batch and training on it."""
+    if GLIBC:
+        for option, mebibytes in ((M_TRIM_THRESHOLD, 32), (M_TOP_PAD, 16), (M_MMAP_THRESHOLD, 16)):
+            ctypes.CDLL(None).mallopt(option, mebibytes << 20)
+
+
+def release_memory() -> None:
+    """Traced graphs die only in a full collection, and glibc keeps what they held until asked."""
+    gc.collect()
+    if GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
