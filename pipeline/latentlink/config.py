@@ -187,7 +187,7 @@ def _axes(table: Any, prefix: str = "") -> Any:
     """TOML reads `args.width` and `train.seed` as tables. Here they are names of `train` keys."""
     if not isinstance(table, dict):
         return table
-    axes = {}
+    axes: dict[str, Any] = {}
     for key, value in table.items():
         name = (prefix + key).removeprefix("train.")
         axes |= _axes(value, f"{name}.") if isinstance(value, dict) else {name: value}

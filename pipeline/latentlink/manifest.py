@@ -1,11 +1,13 @@
 """Small versioned JSON files that say what a folder holds and what it was made from."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -19,6 +21,7 @@ from latentlink.errors import LatentlinkError
 MAX_MANIFEST_BYTES = 256 << 20
 MANIFEST = "manifest.json"
 PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 Count = Annotated[int, Field(ge=0, le=1 << 48)]
 FileName = Annotated[str, Field(pattern=r"^[^./\\\x00][^/\\\x00]*$", max_length=255)]
@@ -60,6 +63,20 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: bytes | str) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    table = csv.writer(text)
+    for row in (columns, *rows):
+        table.writerow(
+            f"'{cell}"
+            if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
+            else cell
+            for cell in row
+        )
+    write_file(path, text.getvalue())
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -10,14 +10,15 @@ from typing import Any
 
 from latentlink.errors import DivergedError, LatentlinkError
 from latentlink.experiment import FLOAT_SETTINGS, Experiment
-from latentlink.manifest import key_of
-from latentlink.report.tables import COLUMNS, aligned, number, write_csv
+from latentlink.manifest import key_of, write_csv
+from latentlink.report.tables import COLUMNS, aligned, number
 from latentlink.scoring.scoresheet import tally
 from latentlink.scoring.tally import rate_point
 from latentlink.scoring.trials import Trial
 from latentlink.stages.train import train
 from latentlink.tasks import run_tasks
 
+SCORES = ("kbps", "si_sdr_db", "stoi", "fidelity_db")
 MOST_TRIALS = 10_000
 _one_training = threading.Lock()  # Keras keeps its seeds and its layer names in the process.
 
@@ -67,12 +68,11 @@ def sweep(experiment: Experiment, variants: list[tuple[dict[str, Any], Experimen
         tallies = [[]] * len(trials) if fault else tally(variant, "valid", trials)[0]
         for trial, own in zip(trials, tallies, strict=True):
             point = own and rate_point(trial, True, own)
-            scores = (
-                getattr(point, name, None) for name in ("kbps", "si_sdr_db", "stoi", "fidelity_db")
-            )
+            scores: dict[str, Any] = {name: getattr(point, name, None) for name in SCORES}
+            folder = str(variant.folder)
             rows.append(
-                Row(None, settings, trial.method, trial.kbps, *scores, str(variant.folder), fault)
-            )  # type: ignore[call-arg,arg-type]
+                Row(None, settings, trial.method, trial.kbps, **scores, folder=folder, fault=fault)
+            )
     rows = _ranked(rows)
     columns = [*experiment.config.sweep, *(f.name for f in fields(Row) if f.name != "settings")]
     flat = [
@@ -118,16 +118,15 @@ def _ranked(rows: list[Row]) -> list[Row]:
 
 
 def ranking_table(rows: list[Row]) -> str:
-    scores = [name for name in COLUMNS if hasattr(rows[0], name)]
     lines = [
-        ["method", "rank", *rows[0].settings, *(COLUMNS[name][0] for name in scores), "folder"]
+        ["method", "rank", *rows[0].settings, *(COLUMNS[name][0] for name in SCORES), "folder"]
     ]
     lines += [
         [
             row.method + (f" {row.target_kbps:g} kbit/s" if row.target_kbps else ""),
             str(row.rank or "diverged"),
             *map(str, row.settings.values()),
-            *(number(getattr(row, name), COLUMNS[name][1]) for name in scores),
+            *(number(getattr(row, name), COLUMNS[name][1]) for name in SCORES),
             f"sweep/{Path(row.folder).name}",
         ]
         for row in rows

@@ -27,7 +27,8 @@ def is_litter(name: str) -> bool:
 
 def files_under(folder: Path) -> list[Path]:
     """Every audio file at any depth, through links, without the litter of file managers."""
-    found, pending = [], [(folder, (folder.resolve(),))]
+    found = []
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
     while pending:
         current, above = pending.pop()
         for path in current.iterdir():

@@ -39,7 +39,9 @@ def write_scene(
     signals = {"target": target, "mixed": target + _unit_power(masker) * 10 ** (-snr_db / 20)}
     gain = generator.uniform(*PEAK) / max(1e-9, *(np.abs(ears).max() for ears in signals.values()))
     for role, ears in signals.items():
-        write_wav(stem.with_name(f"{stem.name}_{role}.wav"), [np.float32(gain * ears)], rate)
+        write_wav(
+            stem.with_name(f"{stem.name}_{role}.wav"), [(gain * ears).astype(np.float32)], rate
+        )
     return snr_db
 
 

@@ -14,7 +14,8 @@ def talker(samples: int, rate: int, generator: np.random.Generator) -> np.ndarra
         if generator.random() < 0.15:
             sound = 0.08 * np.diff(generator.standard_normal(length + 1))
         else:
-            glide = np.linspace(*(pitch * generator.uniform(0.85, 1.2, 2)), length)
+            first, last = pitch * generator.uniform(0.85, 1.2, 2)
+            glide = np.linspace(first, last, length)
             orders = np.arange(1, HIGHEST_HARMONIC_HZ // glide.max() + 1, dtype=np.float32)
             peaks = np.array([generator.uniform(*band) for band in FORMANTS_HZ])[:, None]
             gains = (1 / (1 + ((orders * glide.mean() - peaks) / 130) ** 2)).sum(0) + 0.05

@@ -47,7 +47,7 @@ def layer_taps(model: Any, names: Sequence[str]) -> Taps:
     def taps(inputs: Any) -> dict[str, Any]:
         with watching(list(layers.values())) as calls:
             model(inputs, training=False)
-        found = {}
+        found: dict[str, Any] = {}
         for name, layer in layers.items():
             outputs = [call.outputs for call in calls if call.layer is layer]
             if isinstance(layer, keras.layers.InputLayer):

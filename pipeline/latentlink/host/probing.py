@@ -194,7 +194,7 @@ class Timing:
         if not self._responses:
             noise = np.random.default_rng(0).normal(0, 0.1, (2, self._trace.batch, 2, samples))
             for start in (samples, early, late):
-                audio = np.where(np.arange(samples) < start, *noise).astype(np.float32)
+                audio = np.where(np.arange(samples) < start, noise[0], noise[1]).astype(np.float32)
                 self._responses.append(self._trace.function(tf.constant(audio)))
         base, *moved = (np.asarray(response[tensor]) for response in self._responses)
         shifts = []

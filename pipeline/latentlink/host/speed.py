@@ -7,7 +7,7 @@ from typing import Any
 
 from latentlink.backend import tf
 
-TIMING_S = 0.25
+TIMING_S = 0.1
 CLEAR_GAIN = 1.15
 
 

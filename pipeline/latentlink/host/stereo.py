@@ -84,7 +84,8 @@ def _part(graph: Graph, ports: dict[Side, Port], seams: Seams, noise: np.ndarray
 
 def _join(graph: Graph, ports: dict[Side, Port], seams: Seams, values: dict[int, Any]) -> None:
     output = ports["left"].tensor
-    joins, pending = [], [output]
+    joins: list[Step] = []
+    pending = [output]
     while pending:
         tensor = pending.pop()
         if tensor in seams.sources or tensor not in graph.producers:

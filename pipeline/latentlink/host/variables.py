@@ -69,7 +69,7 @@ def tree_of(layer: Any, seen: set[int] | None = None) -> Tree:
 
 
 def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         path = prefix + name.replace("/", ".")
         flat |= flatten(value, f"{path}/") if isinstance(value, dict) else {path: value}

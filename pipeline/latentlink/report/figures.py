@@ -158,9 +158,11 @@ def link_diagram(results: Results, point: RatePoint) -> tuple[str, str, Figure]:
         axes.fill_betweenx([-0.3, len(links)], centre - 0.06, centre + 0.06, color="#dcebf5")
         axes.text(centre, len(links) / 2 - 0.15, side, ha="center", va="center", weight="bold")
     for row, link in enumerate(links):
-        ends = [(0.14, row + 0.35), (0.86, row + 0.35)][:: 1 if link.sender == "right" else -1]
+        head, tail = [(0.14, row + 0.35), (0.86, row + 0.35)][
+            :: 1 if link.sender == "right" else -1
+        ]
         axes.annotate(
-            "", *ends, arrowprops={"arrowstyle": "-|>", "color": LOOKS["codec"][0], "lw": 1.5}
+            "", head, tail, arrowprops={"arrowstyle": "-|>", "color": LOOKS["codec"][0], "lw": 1.5}
         )
         axes.text(0.5, row + 0.25, f"{link.exchange}. {link.name}", ha="center", va="bottom")
         sent = f"{link.features} x {link.frame_rate:g}/s: {link.raw_kbps:,.0f} kbit/s raw"

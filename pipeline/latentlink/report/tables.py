@@ -1,12 +1,7 @@
-"""Results as text for a terminal and as CSV for a spreadsheet."""
+"""Results as text for a terminal."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from latentlink.manifest import write_file
 from latentlink.scoring.points import RatePoint
 
 COLUMNS = {
@@ -18,7 +13,6 @@ COLUMNS = {
     "ipd_error_deg": ("IPD err deg", ".1f"),
     "fidelity_db": ("fidelity dB", ".1f"),
 }
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def number(value: float | None, form: str) -> str:
@@ -40,17 +34,3 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def points_table(points: Sequence[RatePoint]) -> str:
     rows = [["method", *(title for title, _ in COLUMNS.values())]]
     return aligned(rows + [[point.label, *score_cells(point)] for point in points])
-
-
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = io.StringIO()
-    table = csv.writer(text)
-    for row in (columns, *rows):
-        table.writerow(
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
-            else cell
-            for cell in row
-        )
-    write_file(path, text.getvalue())

@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 
 from latentlink.experiment import Experiment
-from latentlink.manifest import replacing, write_file
+from latentlink.manifest import replacing, write_csv, write_file
 from latentlink.metrics.curves import paired_interval
 from latentlink.report import answer, figures, tables
 from latentlink.report.listening import data_url, players
@@ -68,7 +68,7 @@ def write_report(experiment: Experiment, results: Results, page: Path) -> list[P
         for point, own in zip(points, scenes.scores, strict=True)
         for at, scene in enumerate(scenes.scenes)
     )
-    tables.write_csv(written[1], ["scene", *described, *METRICS], rows)
+    write_csv(written[1], ["scene", *described, *METRICS], rows)
 
     metric = "fidelity_db" if quality is None else "si_sdr_db"
     change = scores(chosen, metric) - scores(plain, metric)

@@ -17,7 +17,7 @@ from latentlink.tasks import locked, log, run_tasks, stop_if_abandoned
 
 SPLITS = ("train", "valid")
 SHARD_BYTES = 192 << 20  # Over all tensors.
-WORTH_TIMING_BYTES = 1 << 30
+WORTH_TIMING_BYTES = 1 << 29
 BATCH_BYTES = {"cpu": (4 << 20, 16 << 20), "gpu": (64 << 20, 256 << 20)}
 
 

@@ -96,6 +96,10 @@ def _outputs(
             pieces = [_rows(batch, start, step) for start in range(0, size, step)]
         return [forward(piece, placement.devices[0]) for piece in pieces]
 
+    def seconds(option: Forward) -> float:
+        sample = _rows(first, 0, placement.batch_size)
+        return seconds_per_call(partial(option, device=placement.devices[0]), sample)
+
     result = placement.attempt(partial(run, first))
     needed = length * sum(values.nbytes for part in result for values, _ in part.values())
     require_space(root, needed, 'dtype="float16" halves them.')
@@ -103,13 +107,7 @@ def _outputs(
     del result
     for number, batch in enumerate(batches):
         if number == 0 and needed >= WORTH_TIMING_BYTES and not exact and _alike(first, batch):
-            sample = _rows(first, 0, placement.batch_size)
-            forward = fastest(
-                [forward, Forward(taps, dtype, xla=True)],
-                lambda option, sample=sample: seconds_per_call(
-                    partial(option, device=placement.devices[0]), sample
-                ),
-            )
+            forward = fastest([forward, Forward(taps, dtype, xla=True)], seconds)
         if _size(batch):
             yield placement.attempt(partial(run, batch))
 

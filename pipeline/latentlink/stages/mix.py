@@ -18,7 +18,7 @@ from latentlink.audio.heads import Head
 from latentlink.audio.scenes import write_scene
 from latentlink.config import Run
 from latentlink.errors import LatentlinkError, listing
-from latentlink.report.tables import write_csv
+from latentlink.manifest import write_csv
 from latentlink.tasks import log, run_tasks
 
 STAGING = ".latentlink-mixing"

@@ -1,8 +1,6 @@
 """`fit()` with what every training here needs: checkpoints, a history, and a sound end."""
 
-import csv
 import importlib.util
-import io
 import json
 import math
 import zipfile
@@ -18,7 +16,7 @@ from latentlink.backend import keras
 from latentlink.config import Train
 from latentlink.errors import DivergedError, LatentlinkError, suggestion
 from latentlink.host import variables
-from latentlink.manifest import write_arrays, write_file
+from latentlink.manifest import write_arrays, write_csv
 from latentlink.memory import release_memory
 from latentlink.tasks import progress
 
@@ -178,12 +176,8 @@ class Keeper(keras.callbacks.Callback):
             variable.assign(value)
 
     def write_history(self) -> None:
-        text = io.StringIO()
-        names = dict.fromkeys(name for row in self.rows for name in row)
-        table = csv.DictWriter(text, list(names) or ["epoch"])
-        table.writeheader()
-        table.writerows(self.rows)
-        write_file(self._plan.history, text.getvalue())
+        names = list(dict.fromkeys(["epoch", *(name for row in self.rows for name in row)]))
+        write_csv(self._plan.history, names, ([*map(row.get, names)] for row in self.rows))
 
     def _save(self) -> None:
         arrays = {f"now {at}": variable.numpy() for at, variable in enumerate(self._state)}
