@@ -115,12 +115,17 @@ def readers(root: Path) -> dict[str, Callable[[], Any]]:
     }
 
 
+def hung(*_: object) -> None:
+    raise TimeoutError(f"no answer within {SECONDS_EACH} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    signal.signal(signal.SIGALRM, hung)
     generator, outcomes = random.Random(arguments.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(shutil.copytree(STORED, Path(scratch, "copy")))

@@ -193,7 +193,7 @@ def test_two_logical_devices_give_one_devices_weights(config):
     assert "tensors on CPU:1, CPU:2" in done.stderr and "trained on CPU:1, CPU:2" in done.stderr
     for name in ("autoencoders/enc_left/weights.npz", "codecs/16kbps/training.npz"):
         one, two = (arrays(config.parent / run / name) for run in ("gpu0", "gpu0,1"))
-        np.testing.assert_allclose(one, two, atol=2e-4)
+        np.testing.assert_allclose(one, two, atol=2e-5)
 
 
 def test_out_of_memory_in_training_halves_the_batch(config, monkeypatch):

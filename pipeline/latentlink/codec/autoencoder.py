@@ -16,10 +16,6 @@ def across_replicas(value: Any) -> Any:
     return tf.distribute.get_replica_context().all_reduce("sum", value)
 
 
-def replicas() -> int:
-    return tf.distribute.get_strategy().num_replicas_in_sync
-
-
 class Autoencoder(keras.Model):
     """Trains `network` on `(z, z)` batches.
 
@@ -60,6 +56,11 @@ class Autoencoder(keras.Model):
 
     def call(self, latents: Any, training: bool = False) -> Any:
         return self.network(latents, training=training)
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        # Keras builds on the sum of the devices' batches, which fails where they differ in size.
+        if not self.built:
+            super()._maybe_symbolic_build(*args, **kwargs)
 
     def random_uniform(self, shape: Sequence[int]) -> Any:
         """Numbers in [0, 1) that are new in every training step, and alike in graph and eager mode.

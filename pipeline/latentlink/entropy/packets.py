@@ -2,6 +2,7 @@
 
 import constriction
 import numpy as np
+from pydantic import Field
 
 from latentlink.entropy.tables import (
     DIRECT_TOKENS,
@@ -99,12 +100,12 @@ def _shortest(encoder: "constriction.stream.queue.RangeEncoder") -> bytes:
 class Quantiser(Record):
     """How a sender rounds. None of it concerns the receiver."""
 
-    threshold: float = 0.5
+    threshold: float = Field(0.5, gt=0, le=1)
     """A value becomes 1 rather than 0 from here on. Above 0.5 saves bytes."""
-    mean_bytes: float | None = None
+    mean_bytes: float | None = Field(None, ge=1e-9)
     """The packet size that the sender steers toward, over about `steering_packets`."""
-    steering_packets: float = 1.0
-    max_bytes: int | None = None
+    steering_packets: float = Field(1.0, ge=1)
+    max_bytes: int | None = Field(None, ge=1)
 
 
 class PacketWriter:

@@ -73,8 +73,10 @@ class LatentManifest(ShardManifest):
     def _shapes_fit_their_records(self) -> Self:
         width = np.dtype(self.dtype).itemsize
         runs = [run for shard in self.shards for run in shard.runs]
-        if any(math.prod(run.shape) * width + 16 > run.size for run in runs):
-            raise ValueError("a shape is larger than its record")
+        if not all(0 < math.prod(run.shape) * width <= run.size - 16 for run in runs):
+            raise ValueError("a shape does not fit its record")
+        if len({len(run.shape) for run in runs}) != 1:
+            raise ValueError("there are no records, or their ranks differ")
         return self
 
     @classmethod
