@@ -98,9 +98,11 @@ class Data(Section):
         return round(self.duration * self.sample_rate)
 
     @model_validator(mode="after")
-    def _two_channels(self) -> Self:
+    def _nothing_twice(self) -> Self:
         if self.channels and self.channels[0] == self.channels[1]:
             raise ValueError("`channels` names one channel twice")
+        if self.records == self.dir:
+            raise ValueError("`records` is the same folder as `dir`, which is never written to")
         return self
 
 

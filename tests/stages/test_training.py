@@ -208,3 +208,15 @@ def test_out_of_memory_in_training_halves_the_batch(config, monkeypatch):
     monkeypatch.setattr(keras.Model, "fit", limited)
     train(config, {"train.builder": f"{MODELS}:small_autoencoder"})
     assert steps == [2, 3, 3]
+
+
+def test_an_autoencoders_own_train_step_is_the_one_that_runs(config):
+    experiment = train(
+        config, {"train.builder": f"{MODELS}:OwnStep", "train.epochs": 1, "train.batch_size": 4}
+    )
+    assert arrays(experiment.autoencoder_folder / "enc_left/weights.npz").tolist() == [12 / 4]
+
+
+def test_a_model_without_a_gradient_at_zero_still_gets_codecs(config):
+    experiment = train(config, CODECS | {"train.steps": 4}, models.rooted())
+    assert workflow.up_to_results(experiment).of("codec")[0].fidelity_db > 3

@@ -68,7 +68,10 @@ class Ensemble(keras.Model):
             priced = tf.reduce_sum(tf.exp(self.log_prices) * soft_kbps / batch["kbps"])
             loss = (tf.reduce_sum(distortion) + priced) / count
         weights = self.trainable_weights
-        self.optimizer.apply(tape.gradient(loss, weights, unconnected_gradients="zero"), weights)
+        gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
+        # A model's square root or phase has no gradient at zero. That must cost one step, not all.
+        finite = [tf.where(tf.math.is_finite(gradient), gradient, 0.0) for gradient in gradients]
+        self.optimizer.apply(finite, weights)
         excess = across_replicas(tf.reduce_sum(kbps / batch["kbps"], 0)) / count - 1
         steered = self.log_prices + STEERING * tf.clip_by_value(excess, -0.5, 0.5)
         self.log_prices.assign(tf.clip_by_value(steered, *map(math.log, PRICE_RANGE)))

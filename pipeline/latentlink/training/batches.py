@@ -14,6 +14,7 @@ from latentlink.records.feeding import feed
 
 SOFTEST, HARDEST = 0.5, 0.15
 EASING_SHARE = 1 / 3
+DITHER = 1e-6
 VALIDATION_BATCHES = 8
 Draw = Callable[[int, np.random.Generator], dict[str, np.ndarray]]
 
@@ -68,9 +69,13 @@ def audio_crops(store: AudioStore, samples: int, with_clean: bool) -> Draw:
         clips = [store[number] for number in generator.integers(len(store), size=count).tolist()]
         starts = generator.integers(clips[0].noisy.shape[1] - samples + 1, size=count)
         pairs = list(zip(clips, starts, strict=True))
-        return {
+        batch = {
             role: np.stack([getattr(clip, role)[:, at : at + samples] for clip, at in pairs])
             for role in (("noisy", "clean") if with_clean else ("noisy",))
         }
+        # A model that divides by its input's level gives NaN for digital silence.
+        silent = ~batch["noisy"].any(-1)
+        batch["noisy"][silent] = generator.normal(0, DITHER, (silent.sum(), samples))
+        return batch
 
     return draw
