@@ -30,7 +30,7 @@ class _AboveBars(logging.Handler):
     """Speaks unless the program has set up logging of its own."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not logging.getLogger().handlers:
+        if not (log.propagate and logging.getLogger().handlers):
             tqdm.write(record.getMessage(), sys.stderr)
 
 

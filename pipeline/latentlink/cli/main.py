@@ -1,6 +1,7 @@
 """The `latentlink` command. Each command imports what it needs, so that `--help` is instant."""
 
 import errno
+import logging
 import sys
 
 import typer
@@ -21,6 +22,7 @@ for command in (*stages.COMMANDS, *files.COMMANDS):
 
 
 def main() -> None:
+    logging.getLogger("latentlink").propagate = False  # LiteRT's converter sets up the root logger.
     try:
         app(prog_name="latentlink")
     except LatentlinkError as error:

@@ -200,7 +200,7 @@ class LatentStore:
         shuffle: bool = True,
         seed: int | None = None,
     ) -> Any:
-        """Like `dataset`, for an autoencoder that works frame by frame, and much faster to fit.
+        """Like `dataset`, for an autoencoder that works frame by frame.
 
         A batch is [crop, frame, ...]: short crops from different examples, about `batch_frames`
         frames in all. An epoch covers every frame.

@@ -10,21 +10,22 @@ from latentlink.entropy.packets import PacketWriter
 from latentlink.errors import LatentlinkError, missing_extra
 
 
-def interpreter(content: bytes) -> Any:
+def interpreter(content: bytes, resizable: bool) -> Any:
     try:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         raise missing_extra("Running LiteRT models", "export") from None
     # The default XNNPACK delegate gives wrong values, or fails, once an input has been resized.
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=plain)
+    kinds = OpResolverType
+    kind = kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES if resizable else kinds.AUTO
+    return Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=kind)
 
 
 class LiteModel:
     """Takes and gives arrays in the file's order, at any size that the file allows."""
 
-    def __init__(self, content: bytes) -> None:
-        self._interpreter = interpreter(content)
+    def __init__(self, content: bytes, resizable: bool = True) -> None:
+        self._interpreter = interpreter(content, resizable)
         self._interpreter.allocate_tensors()
         inputs = self._interpreter.get_input_details()
         self.shapes = [tuple(port["shape"]) for port in inputs]
@@ -51,7 +52,7 @@ class End:
 
     def __init__(self, folder: Path) -> None:
         self.codec = Codec.load(folder)
-        self._model = LiteModel((folder / self.FILE).read_bytes())
+        self._model = LiteModel((folder / self.FILE).read_bytes(), resizable=False)
         self.reset()
 
     def reset(self) -> None:

@@ -166,7 +166,7 @@ def _streaming(codec: Codec, call: Callable[..., Any], inputs: list[np.ndarray])
     state, outputs = np.zeros(sum(sizes), np.float32), []
     with _failing_as(f"The codec for {codec.link.name}"):
         content = _convert(step, [[*(packets[0] for packets in inputs), state]])
-        model = LiteModel(content)
+        model = LiteModel(content, resizable=False)
         for packet in zip(*inputs, strict=True):
             output, state = model(*packet, state)
             outputs.append(output)
