@@ -92,7 +92,7 @@ def readers(root: Path) -> dict[str, Callable[[], Any]]:
 
     def stream() -> Any:
         found = Stream.read(root / "stream.llk")
-        return found, [codec.coder.decode(packet or b"").tolist() for packet in found.packets]
+        return found, codec.coder.decode(found.packets).tolist()
 
     def coded() -> Any:
         loaded = Codec.load(root / "codec")

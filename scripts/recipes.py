@@ -3,6 +3,7 @@
 Usage: recipes.py NAME ARGUMENT...   Each runs as a process of its own.
 """
 
+import json
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 RATE, SEGMENT = 16_000, 64_000
+EPOCHS = 3
 NAMES = ("noisy_left", "noisy_right", "clean_left", "clean_right")
 
 
@@ -119,43 +121,63 @@ def extract_limit(count: str, file: str, *links: str) -> None:
     seconds(function, size, int(count))
 
 
-def fit(way: str, folder: str) -> None:
-    """Prints one epoch's frames a second, after the first batch, for one frame-wise autoencoder."""
+def autoencoder_on(folder: str) -> tuple[Any, Any]:
+    """A store, read into the page cache as after a first epoch, and a frame-wise network for it."""
     import latentlink as ll
-    from latentlink.backend import keras, tf
+    from latentlink.backend import keras
     from latentlink.memory import reuse_batch_memory
 
-    store = ll.LatentStore(folder)
-    for shard in Path(folder).glob("*.tfrecord"):  # Into the page cache, as after a first epoch.
+    reuse_batch_memory()  # For every way alike.
+    for shard in Path(folder).glob("*.tfrecord"):
         shard.read_bytes()
-    frames, features = store.shape
-    assert frames and features
-    model = keras.Sequential([keras.layers.Dense(features // 4), keras.layers.Dense(features)])
-    if way in ("streamed", "memory"):  # As `latentlink train` runs it.
-        model = ll.Autoencoder(model)
-        model.compile("adam", steps_per_execution=16)
-    else:
-        model.compile("adam", "mse")
+    store = ll.LatentStore(folder)
+    features = store[0].shape[-1]
+    layers = [keras.layers.Dense(features // 4), keras.layers.Dense(features)]
+    return store, keras.Sequential(layers)
+
+
+def frames_per_second(model: Any, store: Any, dataset: Any) -> float:
+    start = time.perf_counter()
+    model.fit(dataset, verbose=0, shuffle=False)
+    return len(store) * store.shape[0] / (time.perf_counter() - start)
+
+
+def fit(folder: str) -> None:
+    """Prints the median of epochs that take turns, with the model as `latentlink train` has it."""
+    import latentlink as ll
+
+    store, network = autoencoder_on(folder)
+    model = ll.Autoencoder(network)
+    model.compile("adam", steps_per_execution=16)
+    stream = store.frames()
+    ways = {
+        "streamed": stream,
+        "in memory": stream.map(lambda z, _: z).cache().map(lambda z: (z, z)),
+        "one batch over and over": stream.take(1).cache().repeat(len(stream)),
+    }
+    speeds = [
+        [frames_per_second(model, store, data) for data in ways.values()] for _ in range(1 + EPOCHS)
+    ]
+    print(json.dumps(dict(zip(ways, np.median(speeds[1:], 0), strict=True))))
+
+
+def plain_fit(way: str, folder: str) -> None:
+    """Prints the second epoch's speed for a stock Keras model, on arrays or on the stream."""
+    from latentlink.backend import keras
+
+    store, model = autoencoder_on(folder)
+    model.compile("adam", "mse")
+    data = [store.frames()]
+    if way == "arrays":
+        data = [np.stack([store[number] for number in range(len(store))])] * 2
     marks: list[float] = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
+        on_epoch_end=lambda *_: marks.append(time.perf_counter())
     )
-    reuse_batch_memory()  # For every way alike.
-    if way == "arrays":
-        array = np.stack([store[number] for number in range(len(store))])
-        model.fit(x=array, y=array, callbacks=[clock], verbose=0)
-    else:
-        dataset = store.frames()
-        if way == "memory":
-            batch, _ = next(iter(dataset))
-            dataset = tf.data.Dataset.from_tensors((batch, batch)).repeat(len(dataset))
-        model.fit(dataset, callbacks=[clock], shuffle=False, verbose=0)
-    print(len(store) * frames * (1 - 1 / len(marks)) / (marks[-1] - marks[0]))
+    model.fit(*data, epochs=2, callbacks=[clock], verbose=0, shuffle=way == "arrays")
+    print(len(store) * store.shape[0] / (marks[1] - marks[0]))
 
 
 if __name__ == "__main__":
-    recipes = {
-        recipe.__name__: recipe
-        for recipe in (plain_encode, encode_limit, plain_extract, extract_limit, fit)
-    }
-    recipes[sys.argv[1]](*sys.argv[2:])
+    recipes = (plain_encode, encode_limit, plain_extract, extract_limit, fit, plain_fit)
+    {recipe.__name__: recipe for recipe in recipes}[sys.argv[1]](*sys.argv[2:])

@@ -1,5 +1,7 @@
 """TensorFlow and Keras, for modules that need them at import time."""
 
+from functools import partial
+
 from latentlink import quiet
 
 quiet.tensorflow()
@@ -7,4 +9,7 @@ quiet.tensorflow()
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
-__all__ = ["keras", "tf"]
+__all__ = ["as_graph", "keras", "tf"]
+
+# AutoGraph stops at Keras's layers, so it would only spend a second on rewriting latentlink.
+as_graph = partial(tf.function, autograph=False)

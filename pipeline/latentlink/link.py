@@ -1,6 +1,7 @@
 """What is known of a two-sided model without loading it."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -55,6 +56,10 @@ class Link(Record):
     @property
     def raw_kbps(self) -> float:
         return self.features * self.frame_rate * 32 / 1000
+
+    def leads(self, links: Iterable["Link"]) -> bool:
+        """Whether none of `links` crosses before this one in its direction."""
+        return all(self.exchange <= link.exchange for link in links if link.sender == self.sender)
 
     def frames_in(self, milliseconds: float) -> float:
         return round(milliseconds * self.frame_rate / 1000, 6)

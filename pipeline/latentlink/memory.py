@@ -1,8 +1,10 @@
-"""Tells glibc's allocator when to keep freed memory and when to give it back."""
+"""Tells the allocator and the garbage collector when to keep memory and when to give it back."""
 
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 GLIBC = platform.libc_ver()[0] == "glibc"
@@ -16,6 +18,18 @@ def reuse_batch_memory() -> None:
     if GLIBC:
         for option, mebibytes in ((M_TRIM_THRESHOLD, 32), (M_TOP_PAD, 16), (M_MMAP_THRESHOLD, 16)):
             ctypes.CDLL(None).mallopt(option, mebibytes << 20)
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """For a large import, whose objects all stay alive."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def release_memory() -> None:

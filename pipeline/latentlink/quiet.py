@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from latentlink.memory import without_collecting
+
 _importing = threading.RLock()
 
 
@@ -40,7 +42,7 @@ def _import() -> Any:
     if "tensorflow" in sys.modules:
         return import_module("tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with silenced():
+    with silenced(), without_collecting():
         tf = import_module("tensorflow")
         tf.config.list_physical_devices()
     tf.get_logger().setLevel("ERROR")

@@ -112,11 +112,11 @@ def run_tasks(
     with progress(label, len(tasks), unit) as bar:
         if not settings.scheduler and workers == 1:
             # On this thread, where a debugger and Ctrl-C reach them.
-            return list(_counted(map(_call, tasks), bar))
+            return list(counted(map(_call, tasks), bar))
         with _cluster(settings.scheduler) if settings.scheduler else _threads(workers) as executor:
             futures = [executor.submit(_call, task) for task in tasks]
             try:
-                for future in _counted(as_completed(futures), bar):
+                for future in counted(as_completed(futures), bar):
                     future.result()
             finally:
                 for future in futures:
@@ -129,20 +129,19 @@ def _call(task: Callable[[], Result]) -> Result:
     return task()
 
 
-def _counted(items: Iterable[Result], bar: tqdm) -> Iterator[Result]:
+def counted(items: Iterable[Result], bar: tqdm) -> Iterator[Result]:
     for item in items:
         bar.update()
         yield item
 
 
-def ahead(items: Iterator[Result], each: Callable[[], object]) -> Iterator[Result]:
+def ahead(items: Iterator[Result]) -> Iterator[Result]:
     """Makes the next item on another thread while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         item: Result | None = next(items)
         while item is not None:
             following = pool.submit(next, items, None)  # type: ignore[call-overload]
             yield item
-            each()
             item = following.result()
 
 

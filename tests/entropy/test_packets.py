@@ -58,19 +58,27 @@ def test_any_symbols_come_back(seed, width, modes):
     wild = generator.random(rows.shape) < 0.02
     rows[wild] = generator.choice([-1, 1], wild.sum()) * 2 ** generator.uniform(0, 22.9, wild.sum())
     rows[0], rows[1], rows[2] = LARGEST_SYMBOL, -LARGEST_SYMBOL, 0
-    for row in rows:
-        packet = coder.encode(row)
-        assert coder.decode(packet).tolist() == row.tolist() == decode_as_documented(packet, tables)
+    packets = coder.encode(rows)
+    np.testing.assert_array_equal(coder.decode(packets), rows)
+    for row, packet in zip(rows, packets, strict=True):
+        assert coder.encode(row[None]) == [packet]
+        assert decode_as_documented(packet, tables) == row.tolist()
         assert bool(packet) == row.any()
+
+
+def ideal_bits(row, tables):
+    folded = [2 * value if value >= 0 else -2 * value - 1 for value in row.tolist()]
+    raw = [value.bit_length() - 1 if value >= 16 else 0 for value in folded]
+    tokens = [12 + bits if bits else value for value, bits in zip(folded, raw, strict=True)]
+    chances = np.c_[tables.modes, tables.tokens[:, range(len(row)), tokens]] / 2**16
+    return sum(raw) - np.log2(chances).sum(1).max()
 
 
 def test_bytes_are_close_to_the_ideal_length():
     tables, rows = Tables.fit(symbols(0, 8000, 40), 6), symbols(1, 2000, 40)
-    rows = rows[rows.any(1)]
-    spare = (
-        np.array([len(PacketCoder(tables).encode(row)) for row in rows[:500]])
-        - tables.bits(rows[:500]) / 8
-    )
+    rows = rows[rows.any(1)][:500]
+    ideal = np.array([ideal_bits(row, tables) for row in rows]) / 8
+    spare = [*map(len, PacketCoder(tables).encode(rows))] - ideal
     assert 0.15 < spare.mean() < 0.45
     assert spare.max() <= 1.01
 
@@ -78,8 +86,8 @@ def test_bytes_are_close_to_the_ideal_length():
 def test_golden_packets():
     codec, golden = Codec.load(GOLDEN / "codec"), json.loads((GOLDEN / "packets.json").read_text())
     for text, row in golden.items():
-        assert codec.coder.encode(np.int32(row)).hex() == text
-        assert codec.coder.decode(bytes.fromhex(text)).tolist() == row
+        assert codec.coder.encode(np.int32([row]))[0].hex() == text
+        assert codec.coder.decode([bytes.fromhex(text)]).tolist() == [row]
         assert decode_as_documented(bytes.fromhex(text), codec.tables) == row
 
 
@@ -89,14 +97,28 @@ def test_a_cap_is_never_passed(cap):
         PacketCoder(Tables.fit(symbols(0, 3000, 30), 2)), Quantiser(max_bytes=cap)
     )
     rows = symbols(1, 100, 30) * np.geomspace(1, 1e12, 100)[:, None]
-    assert max(len(writer.write(row)) for row in rows) == cap
+    assert max(map(len, writer.write(rows))) == cap
 
 
 def test_the_sender_steers_toward_its_mean():
     values = np.random.default_rng(0).laplace(0, 0.5, (3000, 30))
     coder = PacketCoder(Tables.fit(np.rint(values).astype(np.int32), 1))
-    free = np.mean([len(PacketWriter(coder, Quantiser()).write(row)) for row in values])
+    free = np.mean([*map(len, PacketWriter(coder, Quantiser()).write(values))])
     writer = PacketWriter(coder, Quantiser(mean_bytes=0.85 * free, steering_packets=100))
-    assert np.mean([len(writer.write(row)) for row in values]) == pytest.approx(
-        0.85 * free, rel=0.04
-    )
+    assert np.mean([*map(len, writer.write(values))]) == pytest.approx(0.85 * free, rel=0.04)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_sender_rounds_as_documented_however_its_input_is_cut(seed):
+    generator = np.random.default_rng(seed)
+    values, steering = generator.laplace(0, 0.8, (400, 20)), [10, 100, 500, 2000][seed]
+    coder = PacketCoder(Tables.fit(np.rint(values).astype(np.int32), 1))
+    writer = PacketWriter(coder, Quantiser(mean_bytes=3, steering_packets=steering))
+    pieces = np.split(values, np.sort(generator.integers(400, size=30)))
+    packets, debt = [packet for piece in pieces for packet in writer.write(piece)], 0
+    for at, (row, packet) in enumerate(zip(values, packets, strict=True)):
+        if at % min(64, max(1, steering // 16)) == 0:
+            threshold = max(0.4, 0.5 + 0.3 * debt)
+        rounded = np.sign(row) * np.floor(np.maximum(0, abs(row) + 1 - threshold))
+        np.testing.assert_array_equal(coder.decode([packet])[0], rounded)
+        debt = np.clip(debt + (len(packet) / 3 - 1) / steering, -1, 3)

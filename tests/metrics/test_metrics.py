@@ -5,9 +5,9 @@ import pystoi
 import pytest
 from scipy import stats
 
-from latentlink.metrics.cues import cue_errors
+from latentlink.metrics.cues import CueErrors
 from latentlink.metrics.curves import bd_rate, paired_interval, rate_for
-from latentlink.metrics.quality import intelligibility, si_sdr_db
+from latentlink.metrics.quality import Intelligibility, si_sdr_db
 from support import RATE, scene, si_sdr
 
 
@@ -19,20 +19,23 @@ def test_scores_match_their_references(seed):
     # Only the resamplers differ, and at 10 kHz neither runs.
     for rate, tolerance in ((10_000, 1e-5), (RATE, 1e-2)):
         expected = [pystoi.stoi(clean, noisy, rate, extended) for extended in (False, True)]
-        assert intelligibility(noisy, clean, rate) == pytest.approx(expected, abs=tolerance)
+        assert Intelligibility(clean, rate)(noisy) == pytest.approx(expected, abs=tolerance)
 
 
 def test_undefined_scores_are_nan():
     noisy, clean = (audio[:, 0] for audio in scene(0))
     assert math.isnan(si_sdr_db(noisy, 0 * clean))
     for pair in ((noisy, 0 * clean), (noisy[:300], clean[:300]), (noisy[:6000], clean[:6000])):
-        assert np.isnan(intelligibility(*pair, RATE)).all()
+        assert np.isnan(Intelligibility(pair[1], RATE)(pair[0])).all()
 
 
 def test_cue_errors_are_the_changes_made():
     clean = scene(0)[1].T
-    assert cue_errors(clean * [[1], [0.5]], clean, RATE) == pytest.approx((6.0206, 0), abs=1e-3)
-    assert cue_errors(clean * [[2], [-2]], clean, RATE) == pytest.approx((0, 180), abs=1e-3)
+    errors = CueErrors(clean, RATE)
+    assert errors(clean * [[1], [0.5]]) == pytest.approx((6.0206, 0), abs=1e-3)
+    assert errors(clean * [[2], [-2]]) == pytest.approx((0, 180), abs=1e-3)
+    assert np.isnan(errors(0 * clean)).all()
+    assert np.isnan(CueErrors(clean[:, :100], RATE)(clean[:, :100])).all()
 
 
 def test_curves():

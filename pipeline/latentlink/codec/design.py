@@ -96,16 +96,14 @@ def multiply_adds_per_s(designs: Sequence[tuple[Link, Design]], side: Side) -> f
 
 def share_of(link: Link, links: tuple[Link, ...]) -> float:
     """A first guess at how much the link matters. Training moves bits where they count."""
-    first = min(other.exchange for other in links if other.sender == link.sender)
-    return 1.0 if link.exchange == first else LATER_SHARE
+    return 1.0 if link.leads(links) else LATER_SHARE
 
 
 def choose_designs(info: HostInfo, settings: Train, kbps: float, rate: int) -> dict[str, Design]:
     """The widest networks that add no more work to a device than its half of the model has."""
     for width in (settings.width,) if settings.width else WIDTHS:
         designs = [
-            (link, _design(link, share_of(link, info.links), settings, kbps, rate, width))
-            for link in info.links
+            (link, _design(link, info.links, settings, kbps, rate, width)) for link in info.links
         ]
         if all(multiply_adds_per_s(designs, s) <= info.multiply_adds_per_s[s] for s in SIDES):
             break
@@ -113,9 +111,9 @@ def choose_designs(info: HostInfo, settings: Train, kbps: float, rate: int) -> d
 
 
 def _design(
-    link: Link, share: float, settings: Train, kbps: float, rate: int, width: int
+    link: Link, links: tuple[Link, ...], settings: Train, kbps: float, rate: int, width: int
 ) -> Design:
-    frames = link.frames_per_packet(settings.packet_ms)
+    frames, share = link.frames_per_packet(settings.packet_ms), share_of(link, links)
     packet_ms = 1000 * frames / link.frame_rate
     # However wide a tensor is, it is made from the audio and has no more degrees of freedom.
     samples = packet_ms * rate / 1000
@@ -133,7 +131,7 @@ def _design(
         frames=frames,
         rank=rank,
         symbols=min(symbols, frames * rank),
-        width=width if share == 1 else max(4, width * 3 // 4),
+        width=width if link.leads(links) else max(4, width * 3 // 4),
         context=context,
         dilations=tuple(dilations),
     )

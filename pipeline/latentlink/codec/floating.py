@@ -86,8 +86,10 @@ def float_network(name: str, host: SplitModel, settings: Train) -> Any:
     return network
 
 
-def code_size(network: InOwnLayout, frames: int, features: int) -> float:
-    """Floats a frame in the narrowest tensor inside a user's autoencoder."""
+def code_size(network: Linear | InOwnLayout, frames: int, features: int) -> float:
+    """Floats a frame in the code. In a user's autoencoder, that is the narrowest tensor."""
+    if isinstance(network, Linear):
+        return network.size
     layers = [layer for layer in network.inner._flatten_layers() if layer.weights]
     with watching([layer for layer in layers if not layer.name.endswith("_cell")]) as calls:
         network(np.zeros((1, frames, features), np.float32))

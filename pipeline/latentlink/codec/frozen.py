@@ -19,7 +19,7 @@ from latentlink.manifest import Document, key_of, write_file
 
 DESCRIPTION, ARRAYS = "codec.json", "arrays.bin"
 MAX_ARRAY_BYTES = 1 << 30
-VALUES_AT_ONCE = 1 << 20
+VALUES_AT_ONCE = 1 << 17  # So that the networks work within the cache.
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 Side = Mapping[str, Any] | None
 
@@ -178,7 +178,7 @@ class Sender:
         for start in range(0, len(frames), codec._packets_at_once * size):
             piece = frames[start : start + codec._packets_at_once * size]
             values = codec._network.analyse(whole_packets(piece, size), self._history)
-            packets += map(self._writer.write, values)
+            packets += self._writer.write(values)
         return packets
 
 
@@ -204,9 +204,7 @@ class Receiver:
         for start in range(0, len(packets), codec._packets_at_once):
             piece = packets[start : start + codec._packets_at_once]
             span = slice(start * size, (start + len(piece)) * size)
-            symbols = np.array(
-                [codec.coder.decode(bytes(packet or b"")) for packet in piece], float
-            )
+            symbols = codec.coder.decode(piece).astype(float)
             lost = np.array([[packet is None] for packet in piece], float)
             frames = (
                 whole_packets(np.hstack([tensor[span] for tensor in own]), size) if own else None

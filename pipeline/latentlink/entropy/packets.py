@@ -1,16 +1,18 @@
-"""One packet's symbols to the fewest whole bytes, and back. docs/formats.md has the format."""
+"""A packet's symbols to the fewest whole bytes, and back. docs/packets.md has the format."""
+
+from collections.abc import Sequence
 
 import constriction
 import numpy as np
 from pydantic import Field
 
 from latentlink.entropy.tables import (
+    DIRECT_BITS,
     DIRECT_TOKENS,
     LARGEST_SYMBOL,
     TOTAL,
     Tables,
     fold,
-    raw_bits_of,
     tokens_of,
     unfold,
 )
@@ -35,55 +37,66 @@ def _exact(table: np.ndarray) -> np.ndarray:
 
 
 class PacketCoder:
+    """Takes many packets at a time, so that only the range coder itself runs once for each."""
+
     def __init__(self, tables: Tables) -> None:
         several = len(tables.modes) > 1
         self._mode_model = several and _models.Categorical(_exact(tables.modes), perfect=False)
         self._token_model = _models.Categorical(perfect=False)
         self._raw_model = _models.Uniform()
-        self._token_weights = _exact(tables.tokens)
+        self._token_weights = list(_exact(tables.tokens))
         self._mode_costs = _costs(tables.modes)
         self._token_costs = _costs(tables.tokens).reshape(len(tables.modes), -1).T.copy()
         self._rows = np.arange(tables.symbols) * tables.tokens.shape[2]
         self.symbols = tables.symbols
 
-    def encode(self, symbols: np.ndarray) -> bytes:
-        """[symbol] int32 values. All zeros make an empty packet."""
+    def encode(self, symbols: np.ndarray) -> list[bytes]:
+        """[packet, symbol] int32 values. All zeros make an empty packet."""
         folded = fold(symbols)
-        largest = folded.max()
-        if not largest:
-            return b""
-        tokens = folded if largest < DIRECT_TOKENS else tokens_of(folded)
-        costs = self._token_costs.take(self._rows + tokens, axis=0).sum(0)
-        mode = int((costs + self._mode_costs).argmin())
-        encoder = _queue.RangeEncoder()
-        if self._mode_model:
-            encoder.encode(mode, self._mode_model)
-        encoder.encode(tokens, self._token_model, self._token_weights[mode])
-        if largest >= DIRECT_TOKENS:
-            large = tokens >= DIRECT_TOKENS
-            sizes = (1 << raw_bits_of(tokens[large])).astype(np.int32)
-            encoder.encode(folded[large] - sizes, self._raw_model, sizes)
-        return _shortest(encoder)
+        largest = folded.max(1).tolist()
+        tokens = folded if max(largest) < DIRECT_TOKENS else tokens_of(folded)
+        costs = self._token_costs.take(self._rows + tokens, axis=0).sum(1, np.int32)
+        modes = (costs + self._mode_costs).argmin(1).tolist()
+        packets = [b""] * len(symbols)
+        for at, mode in enumerate(modes):
+            if largest[at]:
+                encoder = _queue.RangeEncoder()
+                if self._mode_model:
+                    encoder.encode(mode, self._mode_model)
+                encoder.encode(tokens[at], self._token_model, self._token_weights[mode])
+                if largest[at] >= DIRECT_TOKENS:
+                    large, sizes = _escapes(tokens[at])
+                    encoder.encode(folded[at, large] - sizes, self._raw_model, sizes)
+                packets[at] = _shortest(encoder)
+        return packets
 
-    def decode(self, packet: bytes) -> np.ndarray:
-        if not packet:
-            return np.zeros(self.symbols, np.int32)
-        words = np.frombuffer(packet + bytes(-len(packet) % 4), ">u4").astype(np.uint32)
+    def decode(self, packets: Sequence[bytes | None]) -> np.ndarray:
+        """[packet, symbol] int32 values, with zeros for a lost packet."""
+        folded, decoders = np.zeros((len(packets), self.symbols), np.int32), {}
         try:
-            decoder = _queue.RangeDecoder(words)
-            mode = decoder.decode(self._mode_model) if self._mode_model else 0
-            folded = decoder.decode(self._token_model, self._token_weights[mode])
-            if folded.max() >= DIRECT_TOKENS:
-                large = folded >= DIRECT_TOKENS
-                sizes = (1 << raw_bits_of(folded[large])).astype(np.int32)
-                folded[large] = sizes + decoder.decode(self._raw_model, sizes)
+            for at, packet in enumerate(packets):
+                if packet:
+                    words = np.frombuffer(packet + bytes(-len(packet) % 4), ">u4")
+                    decoders[at] = decoder = _queue.RangeDecoder(words.astype(np.uint32))
+                    mode = decoder.decode(self._mode_model) if self._mode_model else 0
+                    folded[at] = decoder.decode(self._token_model, self._token_weights[mode])
+            for at, largest in enumerate(folded.max(1).tolist()):
+                if largest >= DIRECT_TOKENS:
+                    large, sizes = _escapes(folded[at])
+                    folded[at, large] = sizes + decoders[at].decode(self._raw_model, sizes)
         except AssertionError:
             raise LatentlinkError("A packet is damaged: this codec cannot have made it") from None
         return unfold(folded)
 
 
+def _escapes(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which tokens have raw bits after them, and how many values each of those stands for."""
+    large = tokens >= DIRECT_TOKENS
+    return large, 1 << tokens[large] - (DIRECT_TOKENS - DIRECT_BITS)
+
+
 def _costs(table: np.ndarray) -> np.ndarray:
-    return np.rint(-256 * np.log2(table / TOTAL)).astype(np.int64)
+    return np.rint(-256 * np.log2(table / TOTAL)).astype(np.int32)
 
 
 def _shortest(encoder: "constriction.stream.queue.RangeEncoder") -> bytes:
@@ -109,24 +122,45 @@ class Quantiser(Record):
 
 
 class PacketWriter:
-    """Rounds and codes one packet after another, keeping to the byte budget."""
+    """Rounds and codes a stream of packets, keeping to the byte budget."""
 
-    STEERING_GAIN = 0.3
+    STEERING_GAIN, STEERING_TURNS = 0.3, 16
     LOWEST_THRESHOLD, HIGHEST_DEBT = 0.4, 3.0
+    MOST_AT_ONCE = 64
 
     def __init__(self, coder: PacketCoder, quantiser: Quantiser) -> None:
         self._coder = coder
         self._quantiser = quantiser
         self._debt = 0.0  # Bytes over budget, as a share of the steering time's bytes.
+        # The threshold holds for a turn of several packets, which can so be rounded together.
+        turn = quantiser.steering_packets / self.STEERING_TURNS
+        self._turn = int(np.clip(turn if quantiser.mean_bytes else np.inf, 1, self.MOST_AT_ONCE))
+        self._left = 0
 
-    def write(self, values: np.ndarray) -> bytes:
-        """[symbol] floats, in units of the quantiser's step."""
-        settings = self._quantiser
-        threshold = max(settings.threshold + self.STEERING_GAIN * self._debt, self.LOWEST_THRESHOLD)
-        packet = self._coder.encode(quantise(values, threshold))
-        while settings.max_bytes is not None and len(packet) > settings.max_bytes:
+    def write(self, values: np.ndarray) -> list[bytes]:
+        """[packet, symbol] floats, in units of the quantiser's step."""
+        packets: list[bytes] = []
+        while len(packets) < len(values):
+            if not self._left:
+                steered = self._quantiser.threshold + self.STEERING_GAIN * self._debt
+                self._left, self._threshold = self._turn, max(steered, self.LOWEST_THRESHOLD)
+            rows = values[len(packets) : len(packets) + self._left]
+            self._left -= len(rows)
+            packets += map(self._charged, self._within_cap(rows))
+        return packets
+
+    def _within_cap(self, rows: np.ndarray) -> list[bytes]:
+        threshold, cap = self._threshold, self._quantiser.max_bytes
+        packets = self._coder.encode(quantise(rows, threshold))
+        while cap and (over := [at for at, packet in enumerate(packets) if len(packet) > cap]):
             threshold *= 1.15
-            packet = self._coder.encode(quantise(values, threshold))
+            smaller = self._coder.encode(quantise(rows[over], threshold))
+            for at, packet in zip(over, smaller, strict=True):
+                packets[at] = packet
+        return packets
+
+    def _charged(self, packet: bytes) -> bytes:
+        settings = self._quantiser
         if settings.mean_bytes:
             debt = self._debt + (len(packet) / settings.mean_bytes - 1) / settings.steering_packets
             self._debt = min(max(debt, -1.0), self.HIGHEST_DEBT)

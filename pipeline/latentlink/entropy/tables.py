@@ -39,10 +39,6 @@ def tokens_of(folded: np.ndarray) -> np.ndarray:
     return np.where(folded < DIRECT_TOKENS, folded, large).astype(np.int32)
 
 
-def raw_bits_of(tokens: np.ndarray) -> np.ndarray:
-    return np.where(tokens < DIRECT_TOKENS, 0, tokens - DIRECT_TOKENS + DIRECT_BITS)
-
-
 @dataclass(frozen=True)
 class Tables:
     """Every row holds positive integers that add up to `TOTAL`."""
@@ -102,14 +98,6 @@ class Tables:
             all_zero = logs[..., 0].sum(1) + np.log(tables.modes, dtype=np.float32)
             chosen = (seen @ (logs - logs[..., :1]).reshape(modes, -1).T + all_zero).argmax(1)
         return tables
-
-    def bits(self, symbols: np.ndarray) -> np.ndarray:
-        """The ideal code length of each of [packet, symbol], before rounding to bytes."""
-        tokens = tokens_of(fold(symbols.astype(np.int32)))
-        costs = -np.log2(self.tokens / TOTAL).transpose(1, 2, 0)
-        by_mode = sum(costs[place, tokens[:, place]] for place in range(self.symbols))
-        best = (by_mode - np.log2(self.modes / TOTAL)).min(1) + raw_bits_of(tokens).sum(1)
-        return np.where(symbols.any(1), best, 0.0)
 
 
 def _integers(weights: np.ndarray) -> np.ndarray:

@@ -1,31 +1,46 @@
 """One forward pass that gives several tensors, ready to store, with their statistics."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from latentlink.backend import keras, tf
+from latentlink.backend import as_graph, keras, tf
 from latentlink.errors import LatentlinkError, suggestion
 from latentlink.host.graph import call_names, is_functional, output_names
 from latentlink.host.watching import watching
 
 Taps = Callable[[Any], Mapping[str, Any]]
+Stored = dict[str, tuple[np.ndarray, np.ndarray]]
+"""Each tensor's batch, and its mean, variance, minimum and maximum by feature."""
 
 
 class Forward:
-    """Calls `taps` in a graph, as `predict()` would."""
+    """Runs a model in a graph, as `predict()` would. Its variants share one trace of the model."""
 
-    def __init__(self, taps: Taps, dtype: str, xla: bool) -> None:
+    def __init__(self, function: Callable[[Any], Any], xla: bool = False) -> None:
+        self._function = as_graph(function, jit_compile=xla, reduce_retracing=True)
+
+    @classmethod
+    def of(cls, taps: Taps, dtype: str) -> "Forward":
         def stored(inputs: Any) -> dict[str, tuple[Any, Any]]:
             values = {name: tf.cast(value, dtype) for name, value in taps(inputs).items()}
             return {name: (value, _summary(value)) for name, value in values.items()}
 
-        self.function = tf.function(stored, jit_compile=xla, reduce_retracing=True)
+        return cls(stored)
 
-    def __call__(self, inputs: Any, device: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def __call__(self, inputs: Any, device: str) -> Stored:
         with tf.device(device):
-            return keras.tree.map_structure(_shared, self.function(inputs))
+            return keras.tree.map_structure(_shared, self._function(inputs))
+
+    @cached_property
+    def under_xla(self) -> "Forward":
+        return Forward(lambda inputs: self._function(inputs), xla=True)
+
+    def only(self, name: str) -> "Forward":
+        """Skips all of the model that this one tensor does not need."""
+        return Forward(lambda inputs: {name: self._function(inputs)[name]})
 
 
 def _shared(tensor: Any) -> np.ndarray:

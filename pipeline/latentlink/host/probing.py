@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from latentlink.backend import keras, tf
+from latentlink.backend import as_graph, keras, tf
 from latentlink.errors import LatentlinkError
 from latentlink.host import variables
 from latentlink.host.graph import Graph, Step, replay
@@ -35,7 +35,7 @@ class Trace:
                     values = replay([step], values)
             return {tensor: value for tensor, value in values.items() if tf.is_tensor(value)}
 
-        self.function = tf.function(every_value).get_concrete_function(
+        self.function = as_graph(every_value).get_concrete_function(
             tf.TensorSpec((batch, 2, samples))
         )
         values = self.function.structured_outputs

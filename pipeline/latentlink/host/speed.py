@@ -2,32 +2,51 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from latentlink.backend import tf
 
 TIMING_S = 0.1
 CLEAR_GAIN = 1.15
+Option = TypeVar("Option")
 
 
-def seconds_per_call(function: Callable[..., Any], batch: Any) -> float:
-    """The best of a few calls after a first, or infinity where the model cannot run this way."""
-    try:
-        times: list[float] = []
-        while len(times) < 3 or sum(times[1:]) < TIMING_S:
+def seconds_per_call(
+    calls: Mapping[Option, Callable[[], object]], threads: int = 1
+) -> dict[Option, float]:
+    """With `threads` calling at once. Infinity where the model cannot run that way."""
+    with ThreadPoolExecutor(max(2, threads)) as pool:
+
+        def one_round(call: Callable[[], object]) -> float:
             start = time.perf_counter()
-            function(batch)
-            times.append(time.perf_counter() - start)
+            ran = all(list(pool.map(_runs, [call] * threads)))
+            return (time.perf_counter() - start) / threads if ran else math.inf
+
+        # First calls compile, which takes only one core, so they overlap.
+        usable = dict(zip(calls, pool.map(_runs, calls.values()), strict=True))
+        seconds = {option: math.inf for option in calls}
+        for option in filter(usable.get, calls):
+            times: list[float] = []
+            while len(times) < 2 or threads * sum(times) < TIMING_S:
+                times.append(one_round(calls[option]))
+            seconds[option] = min(times)
+    return seconds
+
+
+def _runs(call: Callable[[], object]) -> bool:
+    try:
+        call()
     except (tf.errors.OpError, ValueError, NotImplementedError):
-        return math.inf
-    return min(times[1:])
+        return False
+    return True
 
 
-def fastest(options: Sequence[Any], seconds: Callable[[Any], float]) -> Any:
+def fastest(seconds: Mapping[Option, float]) -> Option:
     """A later option wins only by a clear margin, so that noise seldom changes the choice."""
-    best, best_seconds = options[0], seconds(options[0]) if len(options) > 1 else 0.0
-    for option in options[1:]:
-        if (taken := seconds(option)) * CLEAR_GAIN < best_seconds:
-            best, best_seconds = option, taken
+    best, *others = seconds
+    for option in others:
+        if seconds[option] * CLEAR_GAIN < seconds[best]:
+            best = option
     return best

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from latentlink.backend import tf
+from latentlink.backend import as_graph, tf
 from latentlink.config import Model
 from latentlink.errors import LatentlinkError, cause
 from latentlink.host import variables
@@ -69,7 +69,7 @@ class SplitModel:
             raise LatentlinkError(
                 "No tensor crosses between the sides, so there is nothing to send"
             )
-        self._forwards: dict[tuple[str, bool], Forward] = {}
+        self._forwards: dict[str, Forward] = {}
         self.layouts: dict[str, Layout] = {}
         self._tapped: dict[int, Side] = {}
         links = [self._link(tensor, crossing) for tensor in crossing]
@@ -131,14 +131,14 @@ class SplitModel:
 
     @cached_property
     def _compiled(self) -> dict[Side, list[Runner]]:
-        compiled = partial(tf.function, reduce_retracing=True)
+        compiled = partial(as_graph, reduce_retracing=True)
         return {
             side: [compiled(p.__call__) for p in phases] for side, phases in self.phases.items()
         }
 
-    def forward(self, dtype: str, xla: bool) -> Forward:
+    def forward(self, dtype: str) -> Forward:
         """`latents` as a graph, traced once however many tasks ask for it."""
-        return self._forwards.setdefault((dtype, xla), Forward(self.latents, dtype, xla))
+        return self._forwards.setdefault(dtype, Forward.of(self.latents, dtype))
 
     def frames_at(self, samples: int) -> dict[str, int]:
         """How many frames each link has for an input of this length."""
@@ -187,7 +187,7 @@ class SplitModel:
             for name in self.embedded:
                 example = tf.zeros((1, *stored[name]))
                 self.embedded_call(name, example)  # Builds the layers behind the bypass.
-                traced = tf.function(partial(self.embedded_call, name))
+                traced = as_graph(partial(self.embedded_call, name))
                 embedded[name] = fingerprint(traced.get_concrete_function(example))
         return HostInfo(
             source_key=source_key,

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import soxr
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import rfft
 
 EPSILON = np.finfo(np.float64).eps
 SI_SDR_LIMIT_DB = 100.0
@@ -13,7 +14,7 @@ SI_SDR_LIMIT_DB = 100.0
 STOI_RATE, FRAME, HOP, FFT, BANDS, SEGMENT = 10_000, 256, 128, 512, 15, 30
 SPEECH_RANGE = 10 ** (-40 / 20)
 CLIP = 1 + 10 ** (15 / 20)
-SEGMENTS_AT_ONCE = 512
+SEGMENTS_AT_ONCE = 128
 _WINDOW = np.hanning(FRAME + 2)[1:-1].astype(np.float32)
 _EDGES = np.rint(150 * 2 ** ((2 * np.arange(BANDS + 1) - 1) / 6) * FFT / STOI_RATE).astype(int)
 
@@ -31,34 +32,49 @@ def si_sdr_db(estimate: np.ndarray, reference: np.ndarray) -> float:
     return float(np.clip(10 * np.log10(wanted / error), -SI_SDR_LIMIT_DB, SI_SDR_LIMIT_DB))
 
 
-def intelligibility(estimate: np.ndarray, reference: np.ndarray, rate: int) -> tuple[float, float]:
-    """STOI and ESTOI, which share all but their last step. Undefined below 0.4 s of speech."""
-    pair = soxr.resample(np.stack([reference, estimate], 1).astype(np.float32), rate, STOI_RATE).T
-    if pair.shape[1] <= FRAME + SEGMENT * HOP or not reference.any():
-        return math.nan, math.nan
-    frames = _frames(pair)
-    level = np.linalg.norm(frames[0], axis=-1)
-    frames = frames[:, level > level.max() * SPEECH_RANGE]
-    if frames.shape[1] <= SEGMENT:
-        return math.nan, math.nan
-    speech = np.zeros((2, frames.shape[1] + 1, HOP), np.float32)
-    speech[:, :-1] += frames[..., :HOP]
-    speech[:, 1:] += frames[..., HOP:]
-    power = np.abs(np.fft.rfft(_frames(speech.reshape(2, -1)), FFT)[..., : _EDGES[-1]]) ** 2
+class Intelligibility:
+    """STOI and ESTOI against one reference. They share all but their last step."""
+
+    def __init__(self, reference: np.ndarray, rate: int) -> None:
+        self._rate, self._clean = rate, None
+        if len(reference) * STOI_RATE / rate > FRAME + SEGMENT * HOP + 1:
+            frames = self._resampled_frames(reference)
+            level = np.linalg.norm(frames, axis=-1)
+            self._speech = level > level.max() * SPEECH_RANGE
+            if self._speech.sum() > SEGMENT:
+                self._clean = _segments(frames[self._speech])
+
+    def __call__(self, estimate: np.ndarray) -> tuple[float, float]:
+        """Undefined below 0.4 s of speech."""
+        if self._clean is None:
+            return math.nan, math.nan
+        segments = _segments(self._resampled_frames(estimate)[self._speech])
+        stoi = estoi = 0.0
+        for start in range(0, len(segments), SEGMENTS_AT_ONCE):
+            span = slice(start, start + SEGMENTS_AT_ONCE)
+            clean, heard = self._clean[span].copy(), segments[span].copy()
+            clipped = np.minimum(heard * (_norm(clean, -1) / _norm(heard, -1)), clean * CLIP)
+            clean, heard = _standard(clean, -1), _standard(heard, -1)
+            stoi += float(np.vdot(clean, _standard(clipped, -1))) / BANDS
+            estoi += float(np.vdot(_standard(clean, -2), _standard(heard, -2))) / SEGMENT
+        return stoi / len(segments), estoi / len(segments)
+
+    def _resampled_frames(self, signal: np.ndarray) -> np.ndarray:
+        return _frames(soxr.resample(signal.astype(np.float32), self._rate, STOI_RATE))
+
+
+def _frames(signal: np.ndarray) -> np.ndarray:
+    return sliding_window_view(signal[:-1], FRAME)[::HOP] * _WINDOW
+
+
+def _segments(frames: np.ndarray) -> np.ndarray:
+    """[segment, band, frame] third-octave levels of the frames, joined into one signal."""
+    speech = np.zeros((len(frames) + 1, HOP), np.float32)
+    speech[:-1] += frames[:, :HOP]
+    speech[1:] += frames[:, HOP:]
+    power = np.abs(rfft(_frames(speech.ravel()), FFT)[:, : _EDGES[-1]]) ** 2
     bands = np.sqrt(np.add.reduceat(power, _EDGES[:-1], axis=-1))
-    segments = sliding_window_view(bands, SEGMENT, axis=1)  # [signal, segment, band, frame]
-    stoi = estoi = 0.0
-    for start in range(0, segments.shape[1], SEGMENTS_AT_ONCE):
-        clean, heard = segments[:, start : start + SEGMENTS_AT_ONCE].copy()
-        clipped = np.minimum(heard * (_norm(clean, -1) / _norm(heard, -1)), clean * CLIP)
-        clean = _standard(clean, -1)
-        stoi += float(np.vdot(clean, _standard(clipped, -1))) / BANDS
-        estoi += float(np.vdot(_standard(clean, -2), _standard(_standard(heard, -1), -2))) / SEGMENT
-    return stoi / segments.shape[1], estoi / segments.shape[1]
-
-
-def _frames(signals: np.ndarray) -> np.ndarray:
-    return sliding_window_view(signals[:, :-1], FRAME, axis=1)[:, ::HOP] * _WINDOW
+    return sliding_window_view(bands, SEGMENT, axis=0)
 
 
 def _norm(values: np.ndarray, axis: int) -> np.ndarray:

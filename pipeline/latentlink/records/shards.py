@@ -5,7 +5,9 @@ is how an interrupted stage knows where to go on.
 """
 
 import hashlib
+import os
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -129,6 +131,7 @@ class ShardWriter:
         with replacing(path) as partial, partial.open("wb") as file:
             writer = cls(file)
             yield writer
+            _start_writing_back(file)
         runs: list[Run] = []
         for size, shape in writer._records:
             count = runs.pop().records if runs and runs[-1][1:] == (size, shape) else 0
@@ -137,6 +140,13 @@ class ShardWriter:
         shard = Shard(file=path.name, checksum=checksum, runs=tuple(runs), stamp=stamp(path))
         writer.receipt = Receipt(shard=shard, details=writer.details)
         writer.receipt.write(Receipt.beside(path))
+
+
+def _start_writing_back(file: BinaryIO) -> None:
+    """Left alone, Linux lets gigabytes pile up, and then stalls every writer until they are out."""
+    if sys.platform == "linux":
+        file.flush()
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class ShardManifest(Document):

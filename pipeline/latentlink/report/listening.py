@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import librosa
 import numpy as np
 import soundfile
 from matplotlib.image import imsave
+
+from latentlink.metrics.cues import spectra
 
 HEADROOM, RANGE_DB, FRAME_S = 0.9, 70, 0.016
 INPUTS = ("noisy", "clean")
@@ -39,12 +40,9 @@ def players(files: Mapping[str, Path]) -> list[Player]:
         wav, picture, size = io.BytesIO(), io.BytesIO(), 2 * round(FRAME_S * rate / 2)
         soundfile.write(wav, audio, rate, "PCM_16", format="WAV")
         ears = np.pad(audio.T, [(0, 0), (0, max(0, size - len(audio)))])
-        levels = librosa.amplitude_to_db(
-            np.abs(librosa.stft(ears, n_fft=size, hop_length=size // 2)), ref=size / 8, top_db=None
-        )
-        imsave(
-            picture, np.vstack(levels[:, ::-1]), vmin=-RANGE_DB, vmax=0, cmap="magma", format="jpeg"
-        )
+        levels = 20 * np.log10(np.abs(spectra(ears, size)) / (size / 8) + 1e-9)
+        image = np.vstack(levels.swapaxes(1, 2)[:, ::-1])
+        imsave(picture, image, vmin=-RANGE_DB, vmax=0, cmap="magma", format="jpeg")
         found.append(
             Player(
                 label,

@@ -13,7 +13,7 @@ PAGE = "report.html"
 def report(experiment: Experiment, results: Results) -> Path:
     folder = experiment.folder / "report"
     if not Outputs.fresh(folder, results.key):
-        from latentlink.report.writing import write_report  # matplotlib and librosa start slowly.
+        from latentlink.report.writing import write_report  # matplotlib starts slowly.
 
         Outputs.seal(folder, results.key, write_report(experiment, results, folder / PAGE))
     log.info("report: %s", folder / PAGE)

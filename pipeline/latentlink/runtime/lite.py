@@ -69,7 +69,7 @@ class LiteSender(End):
         if not np.isfinite(values).all():
             raise LatentlinkError(f"{self.codec.link.name} holds NaN or Inf")
         self._state = state
-        return self._writer.write(values[0])
+        return self._writer.write(values)[0]
 
 
 class LiteReceiver(End):
@@ -78,6 +78,6 @@ class LiteReceiver(End):
 
     def __call__(self, packet: bytes | None, *side: np.ndarray) -> np.ndarray:
         """None is a lost packet. `side` is the receiver's own frames, if the codec reads any."""
-        symbols = self.codec.coder.decode(packet or b"").astype(np.float32)[None]
+        symbols = self.codec.coder.decode([packet]).astype(np.float32)
         frames, self._state = self._model(symbols, self._FLAGS[packet is None], *side, self._state)
         return frames

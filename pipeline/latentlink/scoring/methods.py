@@ -102,6 +102,12 @@ class Transport:
         return np.concatenate(list(self.stream([audio], air)), axis=1)
 
 
+def linear_cost(links: tuple[Link, ...], sizes: Mapping[str, float]) -> tuple[int, float]:
+    """Of one matrix for each link, to or from a code of `sizes`. A device has one end of each."""
+    weights = [link.features * sizes[link.name] for link in links]
+    return round(sum(weights)), float(np.dot(weights, [link.frame_rate for link in links]))
+
+
 class Noisy(Transport):
     def __init__(self, host: "SplitModel") -> None:
         self.host, self.exchanges = host, 0

@@ -1,8 +1,8 @@
 """Runs trials on scenes and measures them. This is the part of evaluate that runs on a worker."""
 
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,14 @@ from latentlink.audio.files import write_wav
 from latentlink.backend import tf
 from latentlink.devices import Placement
 from latentlink.experiment import Experiment
-from latentlink.link import SIDES
+from latentlink.link import SIDES, Link
 from latentlink.manifest import key_of
-from latentlink.metrics.cues import cue_errors
-from latentlink.metrics.quality import intelligibility, si_sdr_db
-from latentlink.records.audio import Clip
-from latentlink.scoring import peers
+from latentlink.metrics.quality import si_sdr_db
+from latentlink.scoring.floats import Floats, load_floats
+from latentlink.scoring.klt import KltPackets, fit_klt
+from latentlink.scoring.measuring import Yardstick, over_ears
 from latentlink.scoring.methods import Air, Muted, Noisy, Packets, Transport
 from latentlink.scoring.opus import Opus
-from latentlink.scoring.points import METRICS, Scores
 from latentlink.scoring.tally import Tally
 from latentlink.scoring.trials import Trial
 from latentlink.tasks import stop_if_abandoned
@@ -53,12 +52,12 @@ def score(
         ]
         for number in numbers:
             clip = store[number]
-            plain = scorer.plain(clip.noisy, Air())
+            measure = Yardstick(scorer.plain(clip.noisy, Air()), clip.clean, rate)
             for transport, tally in zip(transports, tallies, strict=True):
                 stop_if_abandoned()
                 air = Air(number, tally.traffic)
                 tally.scenes.append(clip.scene)
-                tally.scores.append(measure(transport(clip.noisy, air), plain, clip, rate))
+                tally.scores.append(measure(transport(clip.noisy, air)))
         return tallies
 
     return on_device(experiment, work)
@@ -71,12 +70,9 @@ def render(
 
     def work(scorer: Scorer) -> None:
         clip, rate = experiment.audio(split)[number], experiment.config.data.sample_rate
+        noisy = clip.noisy[:, : EXAMPLE_S * rate]
         for path, trial in wanted.items():
-            audio = (
-                scorer.transport(trial)(clip.noisy[:, : EXAMPLE_S * rate], Air())
-                if trial
-                else clip.clean
-            )
+            audio = scorer.transport(trial)(noisy, Air()) if trial else clip.clean
             if audio is not None:
                 write_wav(path, [audio[:, : EXAMPLE_S * rate]], rate)
 
@@ -94,25 +90,6 @@ def on_device(experiment: Experiment, work: Callable[["Scorer"], Any]) -> tuple[
     return placement.attempt(attempt), str(placement)
 
 
-def measure(output: np.ndarray, plain: np.ndarray, clip: Clip, rate: int) -> Scores:
-    length = min(output.shape[1], plain.shape[1])
-    output, values = output[:, :length], dict.fromkeys(METRICS, math.nan)
-    if np.isfinite(output).all():
-        values["fidelity_db"] = _both(si_sdr_db(output[ear], plain[ear, :length]) for ear in (0, 1))
-        if clip.clean is not None:
-            clean = clip.clean[:, :length]
-            values["si_sdr_db"] = _both(si_sdr_db(output[ear], clean[ear]) for ear in (0, 1))
-            ears = [intelligibility(output[ear], clean[ear], rate) for ear in (0, 1)]
-            values["stoi"], values["estoi"] = map(_both, zip(*ears, strict=True))
-            values["ild_error_db"], values["ipd_error_deg"] = cue_errors(output, clean, rate)
-    return {name: value if math.isfinite(value) else None for name, value in values.items()}
-
-
-def _both(ears: Any) -> float:
-    defined = [value for value in ears if math.isfinite(value)]
-    return sum(defined) / len(defined) if defined else math.nan
-
-
 class Scorer:
     def __init__(self, experiment: Experiment, device: str) -> None:
         self._experiment, self._device = experiment, device
@@ -127,18 +104,18 @@ class Scorer:
             return Packets(host, experiment.codec_folder(kbps), trial.channel)
         if trial.method == "opus" and kbps:
             return Opus(host, kbps)
-        return self._once(trial.key(experiment), lambda: self._peer(trial))
+        return self._once(trial.key(experiment), partial(self._peer, trial))
+
+    @cached_property
+    def _prepared_key(self) -> str:
+        audio = self._experiment.audio_key("train", "valid")
+        return key_of(id(self._host), self._experiment.info.fingerprint, audio)
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
-        key = key_of(
-            id(self._host),
-            self._experiment.info.fingerprint,
-            self._experiment.audio_key("train", "valid"),
-        )
         with _prepared_lock:
-            if key not in _prepared:
+            if self._prepared_key not in _prepared:
                 _prepared.clear()
-            made = _prepared.setdefault(key, {})
+            made = _prepared.setdefault(self._prepared_key, {})
             if name not in made:
                 made[name] = make()
             return made[name]
@@ -146,32 +123,35 @@ class Scorer:
     def _peer(self, trial: Trial) -> Transport:
         """The peer with the split between links that keeps most of the output on `valid`."""
         experiment, host = self._experiment, self._host
+        peer: Callable[[Any], Transport]
+        if trial.method == "klt":
+            fitted = self._once("klt", partial(fit_klt, experiment, host, self._device))
+            peer = partial(KltPackets, host, fitted, experiment.config.train.packet_ms)
+        else:
+            name = f"networks {Trial(trial.method).key(experiment)}"
+            peer = partial(Floats, host, self._once(name, partial(load_floats, experiment, host)))
         if trial.kbps is None:
-            return peers.Floats(experiment, host, None)
-        options: list[Transport] = []
-        for weight in LATER_WEIGHTS if experiment.info.exchanges > 1 else (1.0,):
-            rates = peers.split_rate(host.links, trial.kbps, weight)
-            if trial.method == "klt":
-                fitted = self._once("klt", lambda: peers.fit_klt(experiment, host, self._device))
-                options.append(
-                    peers.KltPackets(host, fitted, rates, experiment.config.train.packet_ms)
-                )
-            else:
-                options.append(peers.Floats(experiment, host, rates))
+            return peer(None)
+        weights = LATER_WEIGHTS if experiment.info.exchanges > 1 else (1.0,)
+        options = [peer(split_rate(host.links, trial.kbps, weight)) for weight in weights]
         return max(options, key=self._quality) if len(options) > 1 else options[0]
 
     def _quality(self, transport: Transport) -> float:
         def references() -> list[tuple[np.ndarray, np.ndarray]]:
-            store = self._experiment.audio("valid")
-            clips = (store[number].noisy for number in spread(len(store), SPLIT_CLIPS))
+            store, rate = self._experiment.audio("valid"), self._host.sample_rate
+            numbers = spread(len(store), SPLIT_CLIPS)
+            clips = (store[number].noisy[:, : EXAMPLE_S * rate] for number in numbers)
             return [(noisy, self.plain(noisy, Air())) for noisy in clips]
 
-        pairs = (
-            (transport(noisy, Air(counting=False)), plain)
+        scores = [
+            over_ears(map(si_sdr_db, transport(noisy, Air(counting=False)), plain))
             for noisy, plain in self._once("valid", references)
-        )
-        return float(
-            np.nansum(
-                [si_sdr_db(output[ear], plain[ear]) for output, plain in pairs for ear in (0, 1)]
-            )
-        )
+        ]
+        return float(np.nansum(scores))
+
+
+def split_rate(links: tuple[Link, ...], kbps: float, later_weight: float) -> dict[str, float]:
+    """Each link's kbit/s, where a link of a later exchange gets `later_weight` of a first one's."""
+    weights = {link.name: 1.0 if link.leads(links) else later_weight for link in links}
+    totals = {side: sum(weights[at.name] for at in links if at.sender == side) for side in SIDES}
+    return {link.name: kbps * weights[link.name] / totals[link.sender] for link in links}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from latentlink.audio.windows import window_for
-from latentlink.backend import keras, tf
+from latentlink.backend import as_graph, keras, tf
 from latentlink.codec.frozen import Codec, whole_packets
 from latentlink.codec.network import Network
 from latentlink.errors import LatentlinkError, cause
@@ -126,7 +126,7 @@ def _receiver(codec: Codec, held: dict[Side, Held]) -> tuple[str, bytes]:
     link = codec.link
     frames = _packets_of(codec, held[link.sender][own(link.name)])
     packets = codec.compress(frames.reshape(-1, link.features))
-    inputs = [np.array([[codec.coder.decode(packet)] for packet in packets], np.float32)]
+    inputs = [codec.coder.decode(packets).astype(np.float32)[:, None]]
     inputs.append(np.float32(np.arange(len(packets)) % 7 == 3).reshape(-1, 1, 1))
     if codec.side_inputs:
         side = np.concatenate([held[link.receiver][own(name)] for name in codec.side_inputs], -1)
@@ -188,7 +188,7 @@ def _convert(function: Callable[..., list[Any]], examples: Sequence[list[np.ndar
         )
         for at, arrays in enumerate(zip(*examples, strict=True))
     ]
-    traced = tf.function(function, input_signature=signature).get_concrete_function()
+    traced = as_graph(function, input_signature=signature).get_concrete_function()
     # The converter loses variables that a recurrent layer's loop reads, so they become constants.
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     return tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert()

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from latentlink.devices import CPU, Pace, Placement
+from latentlink.devices import CPU, Pace, Placement, resolve
 from latentlink.experiment import Experiment
 from latentlink.manifest import key_of
+from latentlink.memory import release_memory
 from latentlink.records.audio import AudioStore, read_clip
 from latentlink.records.latents import LatentManifest, latent_writers
 from latentlink.records.shards import Location, Receipt, leftovers, shard_name
 from latentlink.records.space import in_units, require_space
-from latentlink.tasks import locked, log, run_tasks, stop_if_abandoned
+from latentlink.tasks import local_workers, locked, log, run_tasks, stop_if_abandoned
+
+if TYPE_CHECKING:
+    from latentlink.host.forward import Forward
 
 SPLITS = ("train", "valid")
 SHARD_BYTES = 192 << 20  # Over all tensors.
@@ -57,7 +62,11 @@ def extract(experiment: Experiment) -> None:
             choose = partial(extractor.choose_pace, missing[0].clips[0], timed)
             [pace] = run_tasks([choose], run, "timing", "model", most_workers=1)
             tasks = [partial(extractor.write, piece, pace) for piece in missing]
-            results = run_tasks(tasks, run, "extract", "shard")
+            # One thread more than there are cores keeps them busy while another waits for the disk.
+            workers = run.workers or local_workers(run) + 1
+            results = run_tasks(
+                tasks, run.model_copy(update={"workers": workers}), "extract", "shard"
+            )
             for piece, (written, _) in zip(missing, results, strict=True):
                 receipts |= zip(extractor.paths(piece), written, strict=True)
             used = ", ".join(sorted({device for _, device in results}))
@@ -118,31 +127,38 @@ class Extractor:
         return {split: [folder(name, split) for name in names] for split in SPLITS}
 
     def choose_pace(self, clip: Location, timed: bool) -> Pace:
-        from latentlink.host.speed import fastest, seconds_per_call  # Imports TensorFlow.
-
-        experiment, settings = self._experiment, self._settings
-        device = Placement.choose(experiment.device("extract"), 1).devices[0]
-        path = experiment.latent_root / "pace.json"
+        settings, path = self._settings, self._experiment.latent_root / "pace.json"
         pace = Pace.find(path)
         if pace is None:
-            budgets = BATCH_BYTES["cpu" if device == CPU else "gpu"]
-            sizes = sorted({max(1, min(64, b // experiment.example_bytes)) for b in budgets})
-            example = experiment.examples(read_clip(clip).noisy[None])[:1]
-
-            def seconds(xla: bool, size: int) -> float:
-                forward = experiment.host((device,)).forward(settings.dtype, xla)
-                return (
-                    seconds_per_call(partial(forward, device=device), example.repeat(size, 0))
-                    / size
-                )
-
-            modes = [False, True] if timed and not settings.exact else [False]
-            xla = fastest(modes, lambda xla: seconds(xla, sizes[0]))
-            size = fastest(sizes if timed else sizes[:1], partial(seconds, xla))
-            pace = Pace(xla=xla, batch_size=size)
+            pace = self._fastest(clip, timed)
             pace.write(path)
         xla = not settings.exact and (pace.xla if settings.xla is None else settings.xla)
         return Pace(xla=xla, batch_size=settings.batch_size or pace.batch_size)
+
+    def _fastest(self, clip: Location, timed: bool) -> Pace:
+        from latentlink.host.speed import fastest, seconds_per_call  # Imports TensorFlow.
+
+        experiment = self._experiment
+        device = resolve(experiment.device("extract"))[0]
+        budgets = BATCH_BYTES["cpu" if device == CPU else "gpu"]
+        sizes = sorted({max(1, min(64, budget // experiment.example_bytes)) for budget in budgets})
+        if not timed:
+            return Pace(xla=False, batch_size=sizes[0])
+        example = experiment.examples(read_clip(clip).noisy[None])[:1]
+        calls = {
+            Pace(xla=xla, batch_size=size): partial(
+                self._forward(device, xla), example.repeat(size, 0), device
+            )
+            for xla in ([False] if self._settings.exact else [False, True])
+            for size in sizes
+        }
+        seconds = seconds_per_call(calls, local_workers(experiment.config.run))
+        release_memory()
+        return fastest({pace: taken / pace.batch_size for pace, taken in seconds.items()})
+
+    def _forward(self, device: str, xla: bool) -> "Forward":
+        forward = self._experiment.host((device,)).forward(self._settings.dtype)
+        return forward.under_xla if xla else forward
 
     def write(self, piece: Piece, pace: Pace) -> tuple[list[Receipt], str]:
         experiment = self._experiment
@@ -151,8 +167,7 @@ class Extractor:
 
         def attempt() -> tuple[list[Receipt], str]:
             device = placement.devices[piece.number % len(placement.devices)]
-            size = placement.batch_size
-            forward = experiment.host((device,)).forward(self._settings.dtype, pace.xla)
+            size, forward = placement.batch_size, self._forward(device, pace.xla)
             paths = dict(zip(experiment.info.stored, self.paths(piece), strict=True))
             with latent_writers(paths) as writers:
                 for first in range(0, len(piece.clips), size):

@@ -7,13 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from latentlink.backend import keras, tf
 from latentlink.devices import Placement
 from latentlink.errors import LatentlinkError
 from latentlink.host.embedded import bypassed, embedded_in
-from latentlink.host.forward import Forward, layer_taps
+from latentlink.host.forward import Forward, Stored, layer_taps
 from latentlink.host.speed import fastest, seconds_per_call
 from latentlink.link import folder_name
 from latentlink.manifest import MANIFEST
@@ -21,11 +19,10 @@ from latentlink.memory import reuse_batch_memory
 from latentlink.records.latents import LatentManifest, LatentStore, Precision, latent_writers
 from latentlink.records.shards import Receipt, leftovers, refuse_foreign_manifest, shard_name
 from latentlink.records.space import require_space
-from latentlink.tasks import ahead, locked, progress
+from latentlink.tasks import ahead, counted, locked, progress
 
 SHARD_BYTES = 256 << 20
 WORTH_TIMING_BYTES = 1 << 30
-Stored = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def extract(
@@ -64,7 +61,7 @@ def extract(
         inputs = (keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in dataset)
         stream = _outputs(model, names, inputs, length, root, dtype, exact, device)
         with progress("extract", length if length > 0 else None, "batch") as bar:
-            receipts = _write(ahead(stream, bar.update), root)
+            receipts = _write(counted(ahead(stream), bar), root)
         for name, own in receipts.items():
             LatentManifest.gather(name, dtype, own).publish(root / folder_name(name))
     return {name: LatentStore(root / folder_name(name)) for name in receipts}
@@ -86,8 +83,7 @@ def _outputs(
     if not model.built:
         model(first, training=False)
     placement = Placement.choose(device, _size(first))
-    taps = layer_taps(model, names)
-    forward = Forward(taps, dtype, xla=False)
+    forward = Forward.of(layer_taps(model, names), dtype)
 
     def run(batch: Any) -> list[Stored]:
         size, step = _size(batch), placement.batch_size
@@ -96,10 +92,6 @@ def _outputs(
             pieces = [_rows(batch, start, step) for start in range(0, size, step)]
         return [forward(piece, placement.devices[0]) for piece in pieces]
 
-    def seconds(option: Forward) -> float:
-        sample = _rows(first, 0, placement.batch_size)
-        return seconds_per_call(partial(option, device=placement.devices[0]), sample)
-
     result = placement.attempt(partial(run, first))
     needed = length * sum(values.nbytes for part in result for values, _ in part.values())
     require_space(root, needed, 'dtype="float16" halves them.')
@@ -107,7 +99,9 @@ def _outputs(
     del result
     for number, batch in enumerate(batches):
         if number == 0 and needed >= WORTH_TIMING_BYTES and not exact and _alike(first, batch):
-            forward = fastest([forward, Forward(taps, dtype, xla=True)], seconds)
+            sample, device = _rows(first, 0, placement.batch_size), placement.devices[0]
+            ways = {way: partial(way, sample, device) for way in (forward, forward.under_xla)}
+            forward = fastest(seconds_per_call(ways))
         if _size(batch):
             yield placement.attempt(partial(run, batch))
 

@@ -127,4 +127,4 @@ def _fitted(values: np.ndarray, cap: int | None) -> tuple[Tables, float]:
     measured[np.argsort(size)[((np.arange(count) + 0.5) * len(values) / count).astype(int)]] = True
     tables = Tables.fit(quantise(values[~measured], quantiser.threshold), MOST_MODES)
     writer = PacketWriter(PacketCoder(tables), quantiser)
-    return tables, float(np.mean([len(writer.write(packet)) for packet in values[measured]]))
+    return tables, float(np.mean([*map(len, writer.write(values[measured]))]))

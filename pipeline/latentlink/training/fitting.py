@@ -134,20 +134,19 @@ class Keeper(keras.callbacks.Callback):
         self.fault: str | None = None
         self.bar: Any = None
         if not self._resume():
-            self._first_loss = model.evaluate(plan.validation_data, verbose=0, return_dict=True)[
-                "loss"
-            ]
+            scores = model.evaluate(plan.validation_data, verbose=0, return_dict=True)
+            self._first_loss = scores["loss"]
 
     @property
     def finished(self) -> bool:
         if self._plan.patience is None or len(self.rows) >= self._plan.epochs:
             return len(self.rows) >= self._plan.epochs
-        losses = [row["val_loss"] for row in self.rows]
+        losses = [self._first_loss, *(row["val_loss"] for row in self.rows)]
         wait = max(1, self._plan.patience)
-        earlier = min(losses[:-wait], default=math.inf)
-        return len(losses) > wait and min(losses[-wait:]) > earlier - LEAST_IMPROVEMENT * abs(
-            earlier
-        )
+        if len(losses) <= wait:
+            return False
+        earlier = min(losses[:-wait])
+        return min(losses[-wait:]) > earlier - LEAST_IMPROVEMENT * abs(earlier)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         steps = self._plan.steps_per_epoch

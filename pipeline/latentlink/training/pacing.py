@@ -27,7 +27,7 @@ def choose_xla(model: Any, data: Any, told: bool | None, path: Path) -> None:
             release_memory()
             model.jit_compile, model.train_function = option, None
             seconds[option], functions[option] = _seconds(model, data), model.train_function
-        xla = fastest([False, True], seconds.__getitem__)
+        xla = fastest(dict(sorted(seconds.items())))
         Pace(xla=xla, batch_size=1).write(path)
     model.jit_compile, model.train_function = xla, functions.get(xla)
 

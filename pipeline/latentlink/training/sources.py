@@ -20,6 +20,8 @@ class LiveLatents:
         self._experiment, self.name, self._device = experiment, name, device
         self._audio = experiment.audio(split)
         self._pieces = experiment.config.data.segment_samples // experiment.info.example_samples
+        forward = experiment.host((device,)).forward(experiment.config.extract.dtype)
+        self._forward = forward.only(name)
         self.shape = experiment.info.stored[name]
 
     def __len__(self) -> int:
@@ -42,9 +44,7 @@ class LiveLatents:
     def _compute(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         clip, piece = divmod(number, self._pieces)
         audio = self._experiment.examples(self._audio[clip].noisy[None])[piece : piece + 1]
-        host = self._experiment.host((self._device,))
-        forward = host.forward(self._experiment.config.extract.dtype, False)
-        return forward(audio, self._device)[self.name]
+        return self._forward(audio, self._device)[self.name]
 
 
 Source = LatentStore | LiveLatents
