@@ -125,9 +125,7 @@ def autoencoder_on(folder: str) -> tuple[Any, Any]:
     """A store, read into the page cache as after a first epoch, and a frame-wise network for it."""
     import latentlink as ll
     from latentlink.backend import keras
-    from latentlink.memory import reuse_batch_memory
 
-    reuse_batch_memory()  # For every way alike.
     for shard in Path(folder).glob("*.tfrecord"):
         shard.read_bytes()
     store = ll.LatentStore(folder)

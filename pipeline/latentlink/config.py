@@ -46,10 +46,10 @@ def _name_or_reference(text: str, info: ValidationInfo) -> str:
     return _code_reference(text, info) if ":" in text else text
 
 
-def _device(text: str) -> str:
+def device_name(text: str) -> str:
     text = text.lower().replace(" ", "")
     if not re.fullmatch(r"auto|cpu|gpu(:\d+(,\d+)*)?", text):
-        raise ValueError("use auto, cpu, gpu, gpu:1 or gpu:0,1")
+        raise LatentlinkError("a device is auto, cpu, gpu, gpu:1 or gpu:0,1")
     return text
 
 
@@ -62,7 +62,7 @@ def _not_a_switch(value: Any) -> Any:
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Location = Annotated[Path, AfterValidator(_beside_config)]
 Reference = Annotated[str, AfterValidator(_code_reference)]
-Device = Annotated[str, AfterValidator(_device)]
+Device = Annotated[str, AfterValidator(device_name)]
 Names = Annotated[tuple[str, ...], OneOrMany]
 Positive = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
 Kbps = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0.25, le=10_000)]

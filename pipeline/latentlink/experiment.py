@@ -86,10 +86,8 @@ class Experiment:
 
     def require_matching_records(self) -> None:
         data, store = self.config.data, self.audio("train")
-        if (store.manifest.sample_rate, store.index[0].shape[1]) != (
-            data.sample_rate,
-            data.segment_samples,
-        ):
+        rate, samples = store.manifest.sample_rate, store.index[0].shape[1]
+        if rate != data.sample_rate or samples != data.segment_samples:
             raise LatentlinkError(
                 f"The records in {data.records} have another sample_rate or duration, and "
                 f"{data.dir} is not there to make them again"
@@ -102,12 +100,12 @@ class Experiment:
         return AudioStore(self.audio_folder(split))
 
     def audio_key(self, *splits: str) -> list[Any]:
-        folders = (self.audio_folder(split) for split in splits)
-        if not all((self.audio_folder(split) / MANIFEST).exists() for split in splits):
+        paths = [self.audio_folder(split) / MANIFEST for split in splits]
+        if not all(path.exists() for path in paths):
             raise LatentlinkError(
                 f"{self.config.data.records} has no records. Run `latentlink encode`."
             )
-        manifests = (AudioManifest.read(folder / MANIFEST) for folder in folders)
+        manifests = map(AudioManifest.read, paths)
         return [(manifest.sample_rate, manifest.content_key) for manifest in manifests]
 
     @property

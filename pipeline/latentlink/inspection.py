@@ -1,9 +1,11 @@
 """Describes and verifies anything that latentlink has stored."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from latentlink.codec.frozen import DESCRIPTION, Codec
+from latentlink.config import Run
 from latentlink.entropy.stream import Stream
 from latentlink.errors import LatentlinkError, listing
 from latentlink.manifest import MANIFEST, Outputs, read_json
@@ -12,6 +14,7 @@ from latentlink.records.latents import LatentManifest
 from latentlink.records.shards import OWN_FILE, Receipt, is_foreign
 from latentlink.records.space import in_units
 from latentlink.scoring.points import RESULTS, Results
+from latentlink.tasks import run_tasks
 
 
 def inspect(path: Path) -> Iterator[str]:
@@ -81,7 +84,8 @@ def _folder(folder: Path) -> str:
         what = (
             f"{manifest.dtype} latents of {manifest.name}, shape {', '.join(map(str, shapes[:3]))}"
         )
-    _refuse([*manifest.faults(folder, thorough=True)])
+    checks = [partial(shard.fault, folder, thorough=True) for shard in manifest.shards]
+    _refuse(run_tasks(checks, Run(), "inspect", "shard"))
     size = in_units(sum(shard.size for shard in manifest.shards))
     counts = f"{manifest.records} records in {len(manifest.shards)} shards"
     return f"{folder}: {what}; {counts}, {size}, verified"

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from latentlink.memory import without_collecting
+from latentlink.memory import never_collected, reuse_batch_memory
 
 _importing = threading.RLock()
 
@@ -33,6 +33,7 @@ def silenced() -> Iterator[None]:
 
 @cache
 def _import() -> Any:
+    reuse_batch_memory()  # Before TensorFlow's threads take arenas of their own.
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # XLA's newer CPU emitters take twice the memory to compile a training step, for 5% of speed.
@@ -42,8 +43,9 @@ def _import() -> Any:
     if "tensorflow" in sys.modules:
         return import_module("tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with silenced(), without_collecting():
+    with silenced(), never_collected():
         tf = import_module("tensorflow")
+        import_module("keras")
         tf.config.list_physical_devices()
     tf.get_logger().setLevel("ERROR")
     return tf

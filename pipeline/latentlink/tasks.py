@@ -14,15 +14,14 @@ from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from latentlink.cluster import cluster
 from latentlink.config import Run
-from latentlink.errors import LatentlinkError, cause, missing_extra
 from latentlink.memory import reuse_batch_memory
 
 log = logging.getLogger("latentlink")
 Result = TypeVar("Result")
 
 DEFAULT_MOST_WORKERS = 8
-SCHEDULER_TIMEOUT_S = 15
 _thread = threading.local()
 
 
@@ -68,6 +67,11 @@ def local_workers(settings: Run) -> int:
     return settings.workers or min(cores or 1, DEFAULT_MOST_WORKERS)
 
 
+def for_writing(settings: Run) -> Run:
+    """One thread more than there are cores keeps them busy while another waits for the disk."""
+    return settings.model_copy(update={"workers": settings.workers or local_workers(settings) + 1})
+
+
 @contextmanager
 def _threads(count: int) -> Iterator[Executor]:
     # Threads suffice: decoding, resampling, checksums, TensorFlow and writes all release the GIL.
@@ -80,22 +84,6 @@ def _threads(count: int) -> Iterator[Executor]:
             yield pool
         finally:
             abandoned.set()
-
-
-@contextmanager
-def _cluster(scheduler: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise missing_extra("run.scheduler", "cluster") from None
-    try:
-        client = Client(scheduler, timeout=SCHEDULER_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise LatentlinkError(f"run.scheduler: cannot reach {scheduler}: {cause(error)}") from None
-    with client:
-        if not client.nthreads():
-            log.info("waiting for a worker to join %s", scheduler)
-        yield client.get_executor(pure=False)
 
 
 def run_tasks(
@@ -113,7 +101,7 @@ def run_tasks(
         if not settings.scheduler and workers == 1:
             # On this thread, where a debugger and Ctrl-C reach them.
             return list(counted(map(_call, tasks), bar))
-        with _cluster(settings.scheduler) if settings.scheduler else _threads(workers) as executor:
+        with cluster(settings.scheduler) if settings.scheduler else _threads(workers) as executor:
             futures = [executor.submit(_call, task) for task in tasks]
             try:
                 for future in counted(as_completed(futures), bar):

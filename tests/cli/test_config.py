@@ -40,7 +40,7 @@ def test_a_config_as_people_save_it(tmp_path):
         ("[data]\ndir = \u201cdata\u201d", "straight quotes"),
         ('[data]\ndir = "C:\\Users"', "forward slashes"),
         ('[data]\ndir = "D:\\new\\train"', "forward slashes"),
-        ("[run]\ndevice = 'cuda'", "use auto, cpu, gpu"),
+        ("[run]\ndevice = 'cuda'", "is auto, cpu, gpu"),
     ],
 )
 def test_faults_name_their_key(tmp_path, text, message):

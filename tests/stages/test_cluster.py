@@ -1,19 +1,31 @@
 import os
+import random
 import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+from unittest.mock import patch
 
 import pytest
+from dask.sizeof import sizeof
 from distributed import Client, LocalCluster
 
 import latentlink as ll
 from fixtures import models
 from latentlink import workflow
 from latentlink.stages import encode, extract
-from support import project, shard_bytes
+from support import MODELS, project, shard_bytes
+
+COUNTED = f"""
+import os, runpy
+
+def build():
+    with open(os.path.join(os.path.dirname(__file__), "builds.txt"), "a") as builds:
+        print(os.getpid(), file=builds)
+    return runpy.run_path({str(MODELS)!r})["crossed"]()
+"""
 
 
 @pytest.fixture
@@ -61,9 +73,9 @@ def test_workers_give_a_local_runs_results_though_one_is_killed(tmp_path, cluste
     monkeypatch.setattr(encode, "SHARD_SOURCE_BYTES", 1)
     monkeypatch.setattr(extract, "SHARD_BYTES", 1)
     config = project(tmp_path, counts=(30, 2, 2))
-    models.crossed().save(tmp_path / "model.keras")
-    text = re.sub("builder = .*", 'file = "model.keras"', config.read_text())
-    config.write_text(text + "[sweep]\nbottleneck = [2]\n")
+    (tmp_path / "counted.py").write_text(COUNTED)
+    text = re.sub("builder = .*", 'builder = "counted.py:build"', config.read_text())
+    config.write_text(text + "[sweep]\nargs.size = [2]\n")
     spread = {"run.scheduler": address, "run.dir": "spread", "data.records": "shared"}
 
     def kill_midway():
@@ -78,9 +90,23 @@ def test_workers_give_a_local_runs_results_though_one_is_killed(tmp_path, cluste
     for settings in (spread, {}):
         experiment = workflow.open_experiment(config, settings)
         workflow.up_to_codecs(experiment)
-        points.append(
-            (workflow.up_to_results(experiment).points, ll.sweep(config, settings)[0].si_sdr_db)
-        )
+        [swept] = ll.sweep(config, settings | {"train.builder": f"{MODELS}:small_autoencoder"})
+        points.append((workflow.up_to_results(experiment).points, swept.si_sdr_db))
     assert [worker.poll() for worker in workers] == [-signal.SIGKILL, None]
     assert shard_bytes(tmp_path / "shared") == shard_bytes(tmp_path / "tfrecords")
     assert points[0] == points[1]
+    builds = (tmp_path / "builds.txt").read_text().split()
+    assert builds.count(str(workers[1].pid)) == 1
+
+
+def test_dasks_own_draws_leave_a_seeded_model_alone(config):
+    def build():
+        random.seed(1)
+        sizeof(list(range(1000)))
+        drawn.append(random.random())
+        return models.crossed()
+
+    drawn = []
+    with patch.object(models, "probed", build, create=True):
+        assert workflow.open_experiment(config, {"model.builder": "fixtures.models:probed"}).info
+    assert drawn == [random.Random(1).random()]

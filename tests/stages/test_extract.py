@@ -6,9 +6,10 @@ import tensorflow as tf
 import latentlink as ll
 from fixtures import models
 from latentlink import devices, workflow
+from latentlink.host import speed
 from latentlink.host.forward import Forward
 from latentlink.records import space
-from latentlink.stages import extract_layers
+from latentlink.stages import extract, extract_layers
 from support import scene, shard_bytes
 
 IMAGES = np.random.default_rng(0).normal(size=(37, 6, 6, 2)).astype(np.float32)
@@ -80,7 +81,14 @@ def test_a_failed_extraction_keeps_the_earlier_one(model, tmp_path):
         ll.extract(model, batches(), "nrom", tmp_path)
     with pytest.raises(ll.LatentlinkError, match="for ever"):
         ll.extract(model, batches().repeat(), "norm", tmp_path)
+    with pytest.raises(ll.LatentlinkError, match="a device is auto, cpu"):
+        ll.extract(model, batches(), "norm", tmp_path, device="cuda")
     assert shard_bytes(tmp_path) == before
+
+
+def test_a_device_in_capitals_is_that_device(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "gpus", lambda: pytest.fail("the CPU was asked for"))
+    assert len(ll.extract(model, batches(), "norm", tmp_path, device="CPU")["norm"]) == 37
 
 
 def test_the_stage_gives_predicts_values(config):
@@ -97,6 +105,37 @@ def test_the_stage_gives_predicts_values(config):
     assert {row.tobytes() for row in joined(store.frames(700)).reshape(-1, 12)} == {
         row.tobytes() for row in expected.reshape(-1, 12)
     }
+
+
+def test_the_way_that_timing_finds_fastest_is_kept_and_gives_the_same_values(config, monkeypatch):
+    plain = workflow.open_experiment(config, {"data.records": "plain"})
+    workflow.up_to_latents(plain)
+    real = speed.seconds_per_call
+
+    def xla_wins(calls, threads):
+        seconds = real(calls, threads)
+        assert all(0 < taken < 60 for taken in seconds.values()) and len(seconds) == 4
+        return {pace: 1e-9 if pace.xla else taken for pace, taken in seconds.items()}
+
+    monkeypatch.setattr(speed, "seconds_per_call", xla_wins)
+    monkeypatch.setattr(extract, "WORTH_TIMING_S", 0)
+    monkeypatch.setitem(extract.BATCH_BYTES, "cpu", (1, 5 * plain.example_bytes))
+    timed = workflow.open_experiment(config)
+    workflow.up_to_latents(timed)
+    assert devices.Pace.read(timed.latent_root / "pace.json") == devices.Pace(
+        xla=True, batch_size=5
+    )
+    stores = (ll.LatentStore(run.latent_folder("enc_left", "train")) for run in (timed, plain))
+    np.testing.assert_allclose(*map(list, stores), atol=1e-6)
+
+
+def test_a_way_that_fails_or_barely_wins_is_not_chosen():
+    def unsupported():
+        raise tf.errors.InvalidArgumentError(None, None, "no XLA kernel")
+
+    assert speed.seconds_per_call({"xla": unsupported}) == {"xla": np.inf}
+    assert speed.fastest({"a": np.inf, "b": 1.0, "c": 0.95}) == "b"
+    assert speed.fastest({"a": 1.0, "b": 0.5, "c": np.inf}) == "b"
 
 
 def out_of_memory(message="OOM when allocating tensor"):

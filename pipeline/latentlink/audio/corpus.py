@@ -1,5 +1,6 @@
 """Finds a corpus's splits, and pairs each mixture with its target by the scene's name."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -101,7 +102,9 @@ def held_out(names: list[str], share: float) -> set[str]:
 def _pair(folder: Path, data: Data, split: str, corpus: Corpus) -> list[Scene]:
     candidates, unused = [], []
     for path in files_under(folder):
-        text = bytes(path.relative_to(folder)).decode(errors="backslashreplace")
+        text = os.fsencode("/".join(path.parts[len(folder.parts) :])).decode(
+            errors="backslashreplace"
+        )
         relative = PurePosixPath(unicodedata.normalize("NFC", text))
         readings = _readings(path, relative, data)
         candidates.append(readings)

@@ -1,6 +1,7 @@
 """Reads audio files block by block, resampled as `librosa.load` does it."""
 
 import errno
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from latentlink.audio.wav import true_frames
+from latentlink.audio.wav import checked_header
 from latentlink.config import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from latentlink.errors import LatentlinkError
 from latentlink.manifest import replacing
@@ -31,12 +32,13 @@ def files_under(folder: Path) -> list[Path]:
     pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
     while pending:
         current, above = pending.pop()
-        for path in current.iterdir():
-            if is_litter(path.name):
+        for entry in list(os.scandir(current)):
+            path = current / entry.name
+            if is_litter(entry.name):
                 continue
-            if path.suffix.lower() in SUFFIXES and not path.is_dir():
-                found.append(path)
-            elif path.is_dir() and path.resolve() not in above:
+            if not entry.is_dir():
+                found += [path] if path.suffix.lower() in SUFFIXES else []
+            elif path.resolve() not in above:
                 pending.append((path, (*above, path.resolve())))
     return sorted(found, key=str)
 
@@ -54,23 +56,25 @@ class AudioFile:
     def open(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file:
-                frames = true_frames(file, path.stat().st_size)
-            with soundfile.SoundFile(bytes(path)) as sound:
-                rate, channels, readable = sound.samplerate, sound.channels, sound.frames
+                header = checked_header(file, os.fstat(file.fileno()).st_size)
+            if header is None:
+                with soundfile.SoundFile(bytes(path)) as sound:
+                    header = sound.samplerate, sound.channels, sound.frames
         except LatentlinkError as error:
             raise LatentlinkError(f"{path}: {error}") from None
         except soundfile.LibsndfileError as error:
-            raise LatentlinkError(f"{path}: not readable as audio: {error.error_string}") from None
+            raise _unreadable(path, error) from None
         except OSError as error:
             raise LatentlinkError(f"{path}: {error.strerror}") from None
-        if readable >= UNKNOWN_FRAMES:
+        rate, channels, frames = header
+        if frames >= UNKNOWN_FRAMES:
             raise LatentlinkError(f"{path}: its header gives no length. Save it again as a file.")
         if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
             raise LatentlinkError(
                 f"{path}: its rate of {rate:,} Hz is outside "
                 f"{MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,} Hz"
             )
-        return cls(path, rate, channels, readable if frames is None else frames)
+        return cls(path, rate, channels, frames)
 
     def samples_at(self, rate: int) -> int:
         return -(-self.frames * rate // self.rate)
@@ -109,9 +113,13 @@ class AudioFile:
     def _decode(self, channels: tuple[int, ...]) -> Iterator[np.ndarray]:
         try:
             with soundfile.SoundFile(bytes(self.path)) as sound:
+                if (sound.samplerate, sound.channels) != (self.rate, self.channels):
+                    raise LatentlinkError(f"{self.path}: its header gives two different formats")
+                # libsndfile reads 16 bits four times as fast if it need not convert them.
+                dtype = "int16" if sound.subtype == "PCM_16" else "float32"
                 for start in range(0, self.frames, BLOCK_FRAMES):
                     wanted = min(BLOCK_FRAMES, self.frames - start)
-                    block = sound.read(wanted, "float32", always_2d=True)
+                    block = sound.read(wanted, dtype, always_2d=True)
                     if len(block) < wanted:
                         raise LatentlinkError(
                             f"{self.path}: cut short: {start + len(block):,} of its "
@@ -119,12 +127,19 @@ class AudioFile:
                         )
                     if channels != tuple(range(self.channels)):
                         block = np.ascontiguousarray(block[:, channels])
-                    if not np.isfinite(block).all():
+                    if dtype == "int16":
+                        block = block * np.float32(2**-15)
+                    elif not np.isfinite(block).all():
                         raise LatentlinkError(f"{self.path}: it holds NaN or Inf samples")
                     yield block
         except soundfile.LibsndfileError as error:
-            message = f"{self.path}: cut short or damaged: {error.error_string}"
-            raise LatentlinkError(message) from None
+            raise _unreadable(self.path, error) from None
+
+
+def _unreadable(path: Path, error: soundfile.LibsndfileError) -> LatentlinkError:
+    return LatentlinkError(
+        f"{path}: not readable as audio, or cut short or damaged: {error.error_string}"
+    )
 
 
 def recut(blocks: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:

@@ -26,7 +26,7 @@ def write_scene(
     """Writes `<stem>_mixed.wav` and `<stem>_target.wav` from mono sources. Returns the SNR."""
 
     def heard(source: np.ndarray, azimuth: float) -> np.ndarray:
-        response = head.response(azimuth)
+        source, response = source.astype(np.float32), head.response(azimuth).astype(np.float32)
         size = next_fast_len(len(source) + response.shape[1], real=True)
         return _unit_power(irfft(rfft(source, size) * rfft(response, size), size)[:, : len(source)])
 
@@ -39,9 +39,7 @@ def write_scene(
     signals = {"target": target, "mixed": target + _unit_power(masker) * 10 ** (-snr_db / 20)}
     gain = generator.uniform(*PEAK) / max(1e-9, *(np.abs(ears).max() for ears in signals.values()))
     for role, ears in signals.items():
-        write_wav(
-            stem.with_name(f"{stem.name}_{role}.wav"), [(gain * ears).astype(np.float32)], rate
-        )
+        write_wav(stem.with_name(f"{stem.name}_{role}.wav"), [gain * ears], rate)
     return snr_db
 
 

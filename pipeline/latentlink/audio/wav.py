@@ -25,9 +25,10 @@ class _Riff:
     size: int
 
     def chunk(self, offset: int) -> tuple[bytes, int] | None:
+        if offset + 8 > self.size:
+            return None
         self.file.seek(offset)
-        header = self.file.read(8)
-        return struct.unpack(f"{self.order}4sI", header) if len(header) == 8 else None
+        return struct.unpack(f"{self.order}4sI", self.file.read(8).ljust(8))
 
     def only_metadata_from(self, offset: int) -> bool:
         """Whether the rest of the file is well-formed chunks or a tag, and so not audio."""
@@ -56,8 +57,8 @@ class _Riff:
         return min(ends, default=self.size)
 
 
-def true_frames(file: BinaryIO, size: int) -> int | None:
-    """How many frames the WAV file holds. None for another format or a compressed WAV."""
+def checked_header(file: BinaryIO, size: int) -> tuple[int, int, int] | None:
+    """The rate, the channels and the true frames. None for another format or a compressed WAV."""
     magic = file.read(12)
     if magic[:4] not in (b"RIFF", b"RIFX", b"RF64", b"BW64") or magic[8:] != b"WAVE":
         return None
@@ -78,7 +79,7 @@ def true_frames(file: BinaryIO, size: int) -> int | None:
         offset += 8 + length + length % 2
     if name != b"data" or layout is None:
         raise LatentlinkError("its header has no format before its audio")
-    tag, channels, _, _, frame_bytes, bits = layout
+    tag, channels, rate, _, frame_bytes, bits = layout
     if tag in UNCOMPRESSED and (not frame_bytes or frame_bytes != channels * -(-bits // 8)):
         raise LatentlinkError(
             f"its header gives {channels} channels of {bits} bits in {frame_bytes}-byte frames, "
@@ -100,4 +101,4 @@ def true_frames(file: BinaryIO, size: int) -> int | None:
             f"its header gives a data size of {length:,} bytes, but {size - start:,} follow. "
             "The recorder did not finish the file."
         )
-    return length // frame_bytes if tag in UNCOMPRESSED else None
+    return (rate, channels, length // frame_bytes) if tag in UNCOMPRESSED else None

@@ -1,8 +1,6 @@
 """The `latentlink` command. Each command imports what it needs, so that `--help` is instant."""
 
-import atexit
 import errno
-import gc
 import logging
 import sys
 
@@ -25,7 +23,6 @@ for command in (*stages.COMMANDS, *files.COMMANDS):
 
 def main() -> None:
     logging.getLogger("latentlink").propagate = False  # LiteRT's converter sets up the root logger.
-    atexit.register(gc.freeze)  # Collecting TensorFlow's objects at exit takes most of a second.
     try:
         app(prog_name="latentlink")
     except LatentlinkError as error:

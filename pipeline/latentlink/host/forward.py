@@ -21,6 +21,7 @@ class Forward:
 
     def __init__(self, function: Callable[[Any], Any], xla: bool = False) -> None:
         self._function = as_graph(function, jit_compile=xla, reduce_retracing=True)
+        self._pruned: dict[str, Forward] = {}
 
     @classmethod
     def of(cls, taps: Taps, dtype: str) -> "Forward":
@@ -40,7 +41,8 @@ class Forward:
 
     def only(self, name: str) -> "Forward":
         """Skips all of the model that this one tensor does not need."""
-        return Forward(lambda inputs: {name: self._function(inputs)[name]})
+        pruned = Forward(lambda inputs: {name: self._function(inputs)[name]})
+        return self._pruned.setdefault(name, pruned)
 
 
 def _shared(tensor: Any) -> np.ndarray:

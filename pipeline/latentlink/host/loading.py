@@ -6,6 +6,7 @@ from typing import Any
 
 from latentlink import devices, usercode
 from latentlink.backend import keras, tf
+from latentlink.cluster import keep_dask_off_global_random
 from latentlink.config import Model
 from latentlink.errors import LatentlinkError, cause, listing
 from latentlink.host import legacy, variables
@@ -44,6 +45,7 @@ def load(
     settings: Model, source_key: str, samples: int, cache: Path, where: tuple[str, ...]
 ) -> Loaded:
     # Automatic layer names and initial weights must be the same in every process.
+    keep_dask_off_global_random()
     keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(0)
     with devices.scope(where):

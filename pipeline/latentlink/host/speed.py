@@ -26,7 +26,7 @@ def seconds_per_call(
 
         # First calls compile, which takes only one core, so they overlap.
         usable = dict(zip(calls, pool.map(_runs, calls.values()), strict=True))
-        seconds = {option: math.inf for option in calls}
+        seconds = dict.fromkeys(calls, math.inf)
         for option in filter(usable.get, calls):
             times: list[float] = []
             while len(times) < 2 or threads * sum(times) < TIMING_S:

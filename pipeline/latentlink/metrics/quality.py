@@ -1,6 +1,7 @@
 """SI-SDR, STOI and ESTOI of one ear. NaN marks a score that is undefined."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import soxr
@@ -14,22 +15,30 @@ SI_SDR_LIMIT_DB = 100.0
 STOI_RATE, FRAME, HOP, FFT, BANDS, SEGMENT = 10_000, 256, 128, 512, 15, 30
 SPEECH_RANGE = 10 ** (-40 / 20)
 CLIP = 1 + 10 ** (15 / 20)
-SEGMENTS_AT_ONCE = 128
+SEGMENTS_AT_ONCE, FRAMES_AT_ONCE, SAMPLES_AT_ONCE = 128, 512, 1 << 16
 _WINDOW = np.hanning(FRAME + 2)[1:-1].astype(np.float32)
 _EDGES = np.rint(150 * 2 ** ((2 * np.arange(BANDS + 1) - 1) / 6) * FFT / STOI_RATE).astype(int)
 
 
 def si_sdr_db(estimate: np.ndarray, reference: np.ndarray) -> float:
     """Scale-invariant signal-to-distortion ratio (Le Roux et al., 2019)."""
-    estimate, reference = estimate.astype(np.float64), reference.astype(np.float64)
-    energy = reference @ reference
+    energy = shared = error = 0.0
+    for heard, clean in _precise_blocks(estimate, reference):
+        energy, shared = energy + clean @ clean, shared + heard @ clean
     if not energy:
         return math.nan
-    signal = (estimate @ reference / energy) * reference
-    wanted, error = signal @ signal, (estimate - signal) @ (estimate - signal)
+    for heard, clean in _precise_blocks(estimate, reference):
+        heard -= shared / energy * clean
+        error += heard @ heard
+    wanted = shared**2 / energy
     if not wanted or not error:
         return SI_SDR_LIMIT_DB if wanted else -SI_SDR_LIMIT_DB
     return float(np.clip(10 * np.log10(wanted / error), -SI_SDR_LIMIT_DB, SI_SDR_LIMIT_DB))
+
+
+def _precise_blocks(*signals: np.ndarray) -> Iterator[list[np.ndarray]]:
+    for start in range(0, len(signals[0]), SAMPLES_AT_ONCE):
+        yield [signal[start : start + SAMPLES_AT_ONCE].astype(np.float64) for signal in signals]
 
 
 class Intelligibility:
@@ -60,7 +69,7 @@ class Intelligibility:
         return stoi / len(segments), estoi / len(segments)
 
     def _resampled_frames(self, signal: np.ndarray) -> np.ndarray:
-        return _frames(soxr.resample(signal.astype(np.float32), self._rate, STOI_RATE))
+        return _frames(soxr.resample(np.asarray(signal, np.float32), self._rate, STOI_RATE))
 
 
 def _frames(signal: np.ndarray) -> np.ndarray:
@@ -72,9 +81,11 @@ def _segments(frames: np.ndarray) -> np.ndarray:
     speech = np.zeros((len(frames) + 1, HOP), np.float32)
     speech[:-1] += frames[:, :HOP]
     speech[1:] += frames[:, HOP:]
-    power = np.abs(rfft(_frames(speech.ravel()), FFT)[:, : _EDGES[-1]]) ** 2
-    bands = np.sqrt(np.add.reduceat(power, _EDGES[:-1], axis=-1))
-    return sliding_window_view(bands, SEGMENT, axis=0)
+    joined, bands = _frames(speech.ravel()), []
+    for start in range(0, len(joined), FRAMES_AT_ONCE):
+        spectrum = rfft(joined[start : start + FRAMES_AT_ONCE], FFT)[:, : _EDGES[-1]]
+        bands.append(np.sqrt(np.add.reduceat(np.abs(spectrum) ** 2, _EDGES[:-1], axis=-1)))
+    return sliding_window_view(np.concatenate(bands), SEGMENT, axis=0)
 
 
 def _norm(values: np.ndarray, axis: int) -> np.ndarray:

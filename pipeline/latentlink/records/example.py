@@ -4,6 +4,7 @@ The protobuf API converts a float list value by value, which takes most of a pla
 """
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,12 +33,17 @@ def serialise(features: Mapping[str, Feature]) -> list[Part]:
     """Pieces whose concatenation is the message. The last feature's values are its last bytes."""
     parts: list[Part] = []
     for name, (kind, payload) in features.items():
-        head = b""
-        for number in (1, kind, 2):  # The list's values, the feature's kind, the entry's value.
-            head = _opening(number, len(head) + len(payload)) + head
-        head = _opening(1, len(name)) + name.encode() + head
-        parts += [_opening(1, len(head) + len(payload)) + head, payload]
+        parts += [_entry_head(name, kind, len(payload)), payload]
     return [_opening(1, sum(map(len, parts))), *parts]
+
+
+@lru_cache(maxsize=64)
+def _entry_head(name: str, kind: int, size: int) -> bytes:
+    head = b""
+    for number in (1, kind, 2):  # The list's values, the feature's kind, the entry's value.
+        head = _opening(number, len(head) + size) + head
+    head = _opening(1, len(name)) + name.encode() + head
+    return _opening(1, len(head) + size) + head
 
 
 def parse(message: memoryview) -> dict[str, tuple[int, memoryview]]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from latentlink.memory import reuse_batch_memory
 from latentlink.quiet import tensorflow
 
 ALIGNMENT = 64
@@ -24,7 +23,6 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def feed(epoch: Callable[[], Iterator[Any]], shapes: Any, batches: int | None) -> Any:
     """A dataset of what `epoch()` yields: float32 arrays of one shape, or a dict of shapes."""
     tf = tensorflow()
-    reuse_batch_memory()
     if isinstance(shapes, dict):
         signature = {name: tf.TensorSpec(shape) for name, shape in shapes.items()}
     else:

@@ -118,6 +118,7 @@ class LatentWriter:
 
     def finish(self) -> None:
         assert self._moments is not None
+        self._shard.start_writing_back()
         self._shard.details = {
             "frames": self._moments.frames,
             "summary": self._moments.summary.tolist(),

@@ -125,13 +125,18 @@ class ShardWriter:
         del self._records[count:], self._checksums[count:]
         self._file.truncate(self._file.seek(sum(size for size, _ in self._records)))
 
+    def start_writing_back(self) -> None:
+        """Left alone, Linux lets gigabytes pile up, then stalls every writer until they are out."""
+        if sys.platform == "linux":
+            self._file.flush()
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     @classmethod
     @contextmanager
     def create(cls, path: Path) -> Iterator[Self]:
         with replacing(path) as partial, partial.open("wb") as file:
             writer = cls(file)
             yield writer
-            _start_writing_back(file)
         runs: list[Run] = []
         for size, shape in writer._records:
             count = runs.pop().records if runs and runs[-1][1:] == (size, shape) else 0
@@ -140,13 +145,6 @@ class ShardWriter:
         shard = Shard(file=path.name, checksum=checksum, runs=tuple(runs), stamp=stamp(path))
         writer.receipt = Receipt(shard=shard, details=writer.details)
         writer.receipt.write(Receipt.beside(path))
-
-
-def _start_writing_back(file: BinaryIO) -> None:
-    """Left alone, Linux lets gigabytes pile up, and then stalls every writer until they are out."""
-    if sys.platform == "linux":
-        file.flush()
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class ShardManifest(Document):
@@ -167,8 +165,8 @@ class ShardManifest(Document):
         """Depends on the records alone, so touching a source file makes nothing stale."""
         return key_of([shard.checksum for shard in self.shards])
 
-    def faults(self, folder: Path, thorough: bool = False) -> list[str]:
-        return [fault for shard in self.shards if (fault := shard.fault(folder, thorough))]
+    def faults(self, folder: Path) -> list[str]:
+        return [fault for shard in self.shards if (fault := shard.fault(folder))]
 
     def publish(self, folder: Path) -> None:
         """Makes this the folder's content, and deletes the shards that it replaces."""

@@ -40,7 +40,7 @@ def players(files: Mapping[str, Path]) -> list[Player]:
         wav, picture, size = io.BytesIO(), io.BytesIO(), 2 * round(FRAME_S * rate / 2)
         soundfile.write(wav, audio, rate, "PCM_16", format="WAV")
         ears = np.pad(audio.T, [(0, 0), (0, max(0, size - len(audio)))])
-        levels = 20 * np.log10(np.abs(spectra(ears, size)) / (size / 8) + 1e-9)
+        levels = 20 * np.log10(np.abs(np.hstack([*spectra(ears, size)])) / (size / 8) + 1e-9)
         image = np.vstack(levels.swapaxes(1, 2)[:, ::-1])
         imsave(picture, image, vmin=-RANGE_DB, vmax=0, cmap="magma", format="jpeg")
         found.append(

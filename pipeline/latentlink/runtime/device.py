@@ -73,11 +73,8 @@ class Device:
                 self._exchange(links, held, incoming, outgoing)
                 for phase, model in self._phases:
                     if phase.exchange == exchange:
-                        held |= zip(
-                            phase.outputs,
-                            model(*(held[name] for name in phase.inputs)),
-                            strict=True,
-                        )
+                        outputs = model(*(held[name] for name in phase.inputs))
+                        held |= zip(phase.outputs, outputs, strict=True)
             return held[OUTPUT]
 
         return in_windows(blocks, process, self._file.window_samples, self._file.shortest_samples)
@@ -121,10 +118,8 @@ class Device:
     ) -> Iterator[tuple[float, int]]:
         receiver = self.receivers[link.name]
         receiver.reset()
-        size, mine = (
-            receiver.codec.frames_per_packet,
-            [held[own(name)][0] for name in receiver.codec.side_inputs],
-        )
+        size = receiver.codec.frames_per_packet
+        mine = [held[own(name)][0] for name in receiver.codec.side_inputs]
         if any(len(frames) != count for frames in mine):
             raise LatentlinkError("The other device's audio has another length")
         side = [whole_packets(np.hstack(mine), size)] if mine else []

@@ -37,10 +37,10 @@ def load_floats(experiment: Experiment, host: SplitModel) -> dict[str, FloatLink
 
 
 class Floats(Transport):
-    """With `rates`, the default autoencoder's code is cut short to fit."""
+    """The default autoencoder's code is cut short to fit `rates`, unless there are none."""
 
     def __init__(
-        self, host: SplitModel, loaded: Mapping[str, FloatLink], rates: Mapping[str, float] | None
+        self, host: SplitModel, loaded: Mapping[str, FloatLink], rates: Mapping[str, float]
     ) -> None:
         super().__init__(host)
         self._loaded = loaded

@@ -123,7 +123,7 @@ class Scorer:
     def _peer(self, trial: Trial) -> Transport:
         """The peer with the split between links that keeps most of the output on `valid`."""
         experiment, host = self._experiment, self._host
-        peer: Callable[[Any], Transport]
+        peer: Callable[[Mapping[str, float]], Transport]
         if trial.method == "klt":
             fitted = self._once("klt", partial(fit_klt, experiment, host, self._device))
             peer = partial(KltPackets, host, fitted, experiment.config.train.packet_ms)
@@ -131,7 +131,7 @@ class Scorer:
             name = f"networks {Trial(trial.method).key(experiment)}"
             peer = partial(Floats, host, self._once(name, partial(load_floats, experiment, host)))
         if trial.kbps is None:
-            return peer(None)
+            return peer({})
         weights = LATER_WEIGHTS if experiment.info.exchanges > 1 else (1.0,)
         options = [peer(split_rate(host.links, trial.kbps, weight)) for weight in weights]
         return max(options, key=self._quality) if len(options) > 1 else options[0]

@@ -21,22 +21,14 @@ def tally(
     experiment: Experiment, split: str, trials: Sequence[Trial]
 ) -> tuple[list[list[Tally]], str]:
     """For each trial, its tallies in the scenes' order. And the devices that did any work."""
-    store, folder = (
-        experiment.audio(split),
-        experiment.folder / "scores" / scenes_key(experiment, split),
-    )
+    store = experiment.audio(split)
+    folder = experiment.folder / "scores" / scenes_key(experiment, split)
     size = max(1, min(round(TASK_SECONDS * len(store) / store.seconds), len(store) // LEAST_TASKS))
+    groups = [range(len(store))[first : first + size] for first in range(0, len(store), size)]
     keyed = {trial.key(experiment): trial for trial in trials}
     tasks = [
-        partial(
-            _task,
-            experiment,
-            split,
-            range(first, min(first + size, len(store))),
-            keyed,
-            folder / f"{first:07}.json",
-        )
-        for first in range(0, len(store), size)
+        partial(_task, experiment, split, numbers, keyed, folder / f"{numbers[0]:07}.json")
+        for numbers in groups
     ]
     done = run_tasks(tasks, experiment.config.run, "evaluate", "task")
     used = ", ".join(sorted({device for _, device in done} - {""}))

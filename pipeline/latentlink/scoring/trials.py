@@ -35,11 +35,7 @@ class Trial:
 
 def plan_trials(experiment: Experiment) -> tuple[list[Trial], list[str]]:
     """The trials, and notes on those that are left out."""
-    settings, train, links = (
-        experiment.config.evaluate,
-        experiment.config.train,
-        experiment.info.links,
-    )
+    settings, train = experiment.config.evaluate, experiment.config.train
     rates = sorted(set(train.kbps))
     trials, notes = [Trial("noisy"), Trial("uncompressed"), Trial("muted")], []
     for peer in dict.fromkeys(settings.peers):
@@ -51,10 +47,9 @@ def plan_trials(experiment: Experiment) -> tuple[list[Trial], list[str]]:
             trials.append(Trial(peer))
             if train.builder or experiment.info.embedded:
                 continue  # Only the default autoencoder's code can be cut short.
-            full = (
-                sum(32 * train.code_size(link.features) * link.frame_rate for link in links) / 1000
-            )
-            full /= len({link.sender for link in links})
+            links = experiment.info.links
+            floats = sum(train.code_size(link.features) * link.frame_rate for link in links)
+            full = 32 * floats / 1000 / len({link.sender for link in links})
             ladder = tuple(round(share * full, 1) for share in CODE_SHARES)
         unmatched = [kbps for kbps in ladder if kbps not in rates and settings.peer_curves]
         trials += [Trial(peer, kbps) for kbps in (*unmatched, *rates)]

@@ -16,7 +16,7 @@ from latentlink.manifest import MANIFEST, key_of
 from latentlink.records.audio import AudioManifest, Clip
 from latentlink.records.recordings import Recording, faults_of, find_recordings, open_pair
 from latentlink.records.shards import Receipt, ShardWriter, refuse_foreign_manifest, shard_name
-from latentlink.tasks import locked, log, run_tasks, stop_if_abandoned
+from latentlink.tasks import for_writing, locked, log, run_tasks, stop_if_abandoned
 
 SHARD_SOURCE_BYTES = 16 << 20
 MOST_SCENES_PER_SHARD = 512
@@ -42,7 +42,8 @@ def encode(experiment: Experiment) -> list[str]:
             for path, recordings in shards.items()
             if receipts[path] is None
         }
-        written = run_tasks(list(missing.values()), experiment.config.run, "encode", "shard")
+        run = for_writing(experiment.config.run)
+        written = run_tasks(list(missing.values()), run, "encode", "shard")
         finished = {path: receipt for path, receipt in receipts.items() if receipt}
         finished |= zip(missing, written, strict=True)
         manifests = {

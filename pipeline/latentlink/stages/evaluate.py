@@ -95,20 +95,16 @@ def _examples(
         "uncompressed": Trial("uncompressed"),
     }
     wanted |= {f"codec {trial.kbps:g} kbit/s": trial for trial in codecs[::-1]}
-    folder, examples = experiment.folder / "scores", {}
+    folder, store = experiment.folder / "scores", experiment.audio(split)
+    examples, tasks = {}, []
     for place, number in enumerate(dict.fromkeys([order[len(order) // 2], order[0]])):
         files = {label: f"examples/{place}-{at}.wav" for at, label in enumerate(wanted)}
-        if experiment.audio(split)[number].clean is None:
+        if store[number].clean is None:
             del files["clean"]
         paths = {folder / file: wanted[label] for label, file in files.items()}
-        run_tasks(
-            [partial(_render, experiment, split, number, paths)],
-            experiment.config.run,
-            "examples",
-            "scene",
-            1,
-        )
+        tasks.append(partial(_render, experiment, split, number, paths))
         examples[number] = files
+    run_tasks(tasks, experiment.config.run, "examples", "scene", most_workers=1)
     return examples
 
 

@@ -52,10 +52,8 @@ def export(experiment: Experiment, kbps: float) -> Path:
             files.append(folder / phase.file)
             write_file(files[-1], content)
         for link in host.links:
-            codec, home = (
-                Codec.load(source / folder_name(link.name)),
-                folder / "links" / folder_name(link.name),
-            )
+            codec = Codec.load(source / folder_name(link.name))
+            home = folder / "links" / folder_name(link.name)
             name, content = (
                 _sender(codec, held[0][side]) if link.sender == side else _receiver(codec, held[0])
             )

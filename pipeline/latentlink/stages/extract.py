@@ -15,14 +15,15 @@ from latentlink.records.audio import AudioStore, read_clip
 from latentlink.records.latents import LatentManifest, latent_writers
 from latentlink.records.shards import Location, Receipt, leftovers, shard_name
 from latentlink.records.space import in_units, require_space
-from latentlink.tasks import local_workers, locked, log, run_tasks, stop_if_abandoned
+from latentlink.tasks import for_writing, local_workers, locked, log, run_tasks, stop_if_abandoned
 
 if TYPE_CHECKING:
     from latentlink.host.forward import Forward
 
 SPLITS = ("train", "valid")
 SHARD_BYTES = 192 << 20  # Over all tensors.
-WORTH_TIMING_BYTES = 1 << 29
+WORTH_TIMING_S = 5
+BYTES_PER_S, MULTIPLY_ADDS_PER_S = 3e8, 3e10  # Of a typical core.
 BATCH_BYTES = {"cpu": (4 << 20, 16 << 20), "gpu": (64 << 20, 256 << 20)}
 
 
@@ -58,15 +59,11 @@ def extract(experiment: Experiment) -> None:
             needed = clip_bytes * sum(len(piece.clips) for piece in missing)
             _make_room(experiment, set(receipts), needed)
             run = experiment.config.run
-            timed = clip_bytes * sum(len(piece.clips) for piece in pieces) >= WORTH_TIMING_BYTES
+            timed = _worth_timing(experiment, clip_bytes, sum(len(at.clips) for at in pieces))
             choose = partial(extractor.choose_pace, missing[0].clips[0], timed)
             [pace] = run_tasks([choose], run, "timing", "model", most_workers=1)
             tasks = [partial(extractor.write, piece, pace) for piece in missing]
-            # One thread more than there are cores keeps them busy while another waits for the disk.
-            workers = run.workers or local_workers(run) + 1
-            results = run_tasks(
-                tasks, run.model_copy(update={"workers": workers}), "extract", "shard"
-            )
+            results = run_tasks(tasks, for_writing(run), "extract", "shard")
             for piece, (written, _) in zip(missing, results, strict=True):
                 receipts |= zip(extractor.paths(piece), written, strict=True)
             used = ", ".join(sorted({device for _, device in results}))
@@ -94,6 +91,12 @@ def _pieces(split: str, audio: AudioStore, most_clips: int) -> list[Piece]:
             pieces.append(Piece(len(pieces), split, file, clips))
         first += shard.records
     return pieces
+
+
+def _worth_timing(experiment: Experiment, clip_bytes: int, clips: int) -> bool:
+    """By an estimate rather than a clock, so that a small job always gives the same bits."""
+    work = sum(experiment.info.multiply_adds_per_s.values()) * experiment.config.data.duration
+    return clips * (clip_bytes / BYTES_PER_S + work / MULTIPLY_ADDS_PER_S) >= WORTH_TIMING_S
 
 
 def _make_room(experiment: Experiment, wanted: set[Path], needed: int) -> None:

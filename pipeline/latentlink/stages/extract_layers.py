@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latentlink.backend import keras, tf
+from latentlink.config import device_name
 from latentlink.devices import Placement
 from latentlink.errors import LatentlinkError
 from latentlink.host.embedded import bypassed, embedded_in
@@ -15,7 +16,6 @@ from latentlink.host.forward import Forward, Stored, layer_taps
 from latentlink.host.speed import fastest, seconds_per_call
 from latentlink.link import folder_name
 from latentlink.manifest import MANIFEST
-from latentlink.memory import reuse_batch_memory
 from latentlink.records.latents import LatentManifest, LatentStore, Precision, latent_writers
 from latentlink.records.shards import Receipt, leftovers, refuse_foreign_manifest, shard_name
 from latentlink.records.space import require_space
@@ -55,8 +55,7 @@ def extract(
     length = int(dataset.cardinality())
     if length == tf.data.INFINITE_CARDINALITY:
         raise LatentlinkError("The dataset repeats for ever. Drop its repeat(), or add take().")
-    root = Path(out)
-    reuse_batch_memory()
+    root, device = Path(out), device_name(device)
     with locked(root), bypassed(embedded_in(model), True):
         inputs = (keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in dataset)
         stream = _outputs(model, names, inputs, length, root, dtype, exact, device)

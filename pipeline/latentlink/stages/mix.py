@@ -126,24 +126,24 @@ class Mixer:
     def _excerpt(self, files: list[AudioFile], generator: np.random.Generator) -> np.ndarray:
         """Short files follow one another until the scene is full."""
         for _ in range(TRIES):
-            audio = np.zeros(0, np.float32)
-            while len(audio) < self.samples:
+            audio, filled = np.zeros(self.samples, np.float32), 0
+            while filled < self.samples:
                 file = files[generator.integers(len(files))]
-                frames = min(
-                    file.frames, (self.samples - len(audio) + 1) * file.rate // self.rate + 1
-                )
-                start = int(generator.integers(file.frames - frames + 1))
-                try:
-                    piece = soundfile.read(
-                        bytes(file.path), frames, start, dtype="float32", always_2d=True
-                    )[0][:, 0]
-                except soundfile.LibsndfileError as error:
-                    raise LatentlinkError(f"{file.path}: damaged: {error.error_string}") from None
-                if not np.isfinite(piece).all():
-                    raise LatentlinkError(f"{file.path}: it holds NaN or Inf samples")
-                audio = np.concatenate(
-                    [audio, soxr.resample(piece, file.rate, self.rate), [np.float32(0)]]
-                )
+                piece = self._piece(file, self.samples - filled, generator)
+                audio[filled : filled + len(piece)] = piece
+                filled += len(piece) + 1
             if audio.any():
-                return audio[: self.samples]
+                return audio
         raise LatentlinkError(f"{files[0].path.parent} holds only silence")
+
+    def _piece(self, file: AudioFile, samples: int, generator: np.random.Generator) -> np.ndarray:
+        """Up to `samples` of the file's first channel, from a random place."""
+        frames = min(file.frames, (samples + 1) * file.rate // self.rate + 1)
+        start = int(generator.integers(file.frames - frames + 1))
+        try:
+            piece, _ = soundfile.read(bytes(file.path), frames, start, None, "float32", True)
+        except soundfile.LibsndfileError as error:
+            raise LatentlinkError(f"{file.path}: damaged: {error.error_string}") from None
+        if not np.isfinite(piece[:, 0]).all():
+            raise LatentlinkError(f"{file.path}: it holds NaN or Inf samples")
+        return soxr.resample(piece[:, 0], file.rate, self.rate)[:samples]

@@ -65,11 +65,8 @@ class CodecTrainer:
                 steps = steps if told else math.ceil(WARM_SHARE * steps)
             else:
                 excess = COLD_EXCESS
-                self._build(
-                    choose_designs(
-                        self._experiment.info, config.train, kbps, config.data.sample_rate
-                    )
-                )
+                info, rate = self._experiment.info, config.data.sample_rate
+                self._build(choose_designs(info, config.train, kbps, rate))
                 files.append(self._fit_latents(kbps, math.ceil(LATENT_SHARE * steps), folder))
             samples, frames = self._crop
             batches = self._batches(frames, kbps, steps, excess)
@@ -128,10 +125,8 @@ class CodecTrainer:
             raise LatentlinkError(faults[0])
         codecs = [Codec.load(parent / folder_name(link.name)) for link in self._links]
         for link, codec in zip(self._links, codecs, strict=True):
-            same_packets = codec.frames_per_packet == link.frames_per_packet(
-                self._settings.packet_ms
-            )
-            if codec.link != link or not same_packets:
+            frames = link.frames_per_packet(self._settings.packet_ms)
+            if codec.link != link or codec.frames_per_packet != frames:
                 raise LatentlinkError(
                     f"train.start_from: {parent} was trained for other links or another packet_ms"
                 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from latentlink.backend import keras, tf
 from latentlink.devices import Pace
+from latentlink.errors import LatentlinkError
 from latentlink.host.speed import fastest
 from latentlink.memory import release_memory
 
@@ -18,18 +19,20 @@ TIMED_STEPS = 4
 def choose_xla(model: Any, data: Any, told: bool | None, path: Path) -> None:
     """Timing trains the model a little. The choice is kept in `path`: it changes the last bits."""
     model.make_test_function()  # Validation is too short to repay compiling.
-    known, functions = Pace.find(path), {}
-    xla = known.xla if known and told is None else told
-    if xla is None:
-        # XLA goes first, so that the peak of its compiler does not come on top of the other graph.
-        seconds = {}
-        for option in (True, False):
-            release_memory()
-            model.jit_compile, model.train_function = option, None
-            seconds[option], functions[option] = _seconds(model, data), model.train_function
-        xla = fastest(dict(sorted(seconds.items())))
+    known = Pace.find(path)
+    decided = known.xla if known and told is None else told
+    seconds, functions = {}, {}
+    # XLA compiles first, so that the peak of its compiler does not come on top of other graphs.
+    for option in (True, False) if decided is None else (decided,):
+        release_memory()
+        model.jit_compile, model.train_function = option, None
+        seconds[option], functions[option] = _seconds(model, data), model.train_function
+    xla = fastest(dict(sorted(seconds.items())))
+    if decided is None:
         Pace(xla=xla, batch_size=1).write(path)
-    model.jit_compile, model.train_function = xla, functions.get(xla)
+    elif xla and math.isinf(seconds[xla]):
+        raise LatentlinkError("The model has an operation that XLA lacks. Set train.xla = false.")
+    model.jit_compile, model.train_function = xla, functions[xla]
 
 
 def _seconds(model: Any, data: Any) -> float:
