@@ -2,26 +2,43 @@
 
 import ctypes
 import gc
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 GLIBC = platform.libc_ver()[0] == "glibc"
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -2, -3, -8
-MOST_ARENAS = 8
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -2, -3, -4, -8
+USUAL = {
+    M_TRIM_THRESHOLD: 96 << 20,
+    M_TOP_PAD: 16 << 20,
+    M_MMAP_THRESHOLD: 32 << 20,
+    M_MMAP_MAX: 65_536,
+    M_ARENA_MAX: 1,  # Only the main arena can keep a block of over 64 MiB.
+}
+KEEPING_ALL = {M_TRIM_THRESHOLD: (1 << 31) - 1, M_MMAP_MAX: 0}
+
+
+def _set(options: dict[int, int]) -> None:
+    for option, value in options.items() if GLIBC else ():
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 @cache
 def reuse_batch_memory() -> None:
     """By default each batch's pages go back to the system, and faulting them in again takes as
     long as reading the batch and training on it."""
-    if GLIBC:
-        for option, mebibytes in ((M_TRIM_THRESHOLD, 32), (M_TOP_PAD, 16), (M_MMAP_THRESHOLD, 16)):
-            ctypes.CDLL(None).mallopt(option, mebibytes << 20)
-        # Each arena keeps that much, and by default there are eight for each core.
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, min(max(2, os.cpu_count() or 1), MOST_ARENAS))
+    _set(USUAL)
+
+
+@contextmanager
+def reusing_all_memory() -> Iterator[None]:
+    """For training, where every step frees and takes again the same hundreds of megabytes."""
+    _set(KEEPING_ALL)
+    try:
+        yield
+    finally:
+        _set(USUAL)
 
 
 @contextmanager

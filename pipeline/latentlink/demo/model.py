@@ -8,6 +8,7 @@ import numpy as np
 
 from latentlink.backend import keras, tf
 from latentlink.link import SIDES
+from latentlink.memory import reusing_all_memory
 from latentlink.records.audio import AudioStore
 from latentlink.records.feeding import feed
 from latentlink.tasks import progress
@@ -87,7 +88,7 @@ def train(
         1e-3, steps - 30, warmup_target=8e-3, warmup_steps=30
     )
     model.compile(keras.optimizers.Adam(rate), [_negative_snr] * 2, jit_compile=True)
-    with progress("model", steps, "step") as bar:
+    with progress("model", steps, "step") as bar, reusing_all_memory():
         tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: bar.update())
         model.fit(data, steps_per_epoch=steps, callbacks=[tick], shuffle=False, verbose=0)
     plain = builder()  # Without the optimiser and the loss, which a user would have to supply.

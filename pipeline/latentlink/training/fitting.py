@@ -17,7 +17,7 @@ from latentlink.config import Train
 from latentlink.errors import DivergedError, LatentlinkError, suggestion
 from latentlink.host import variables
 from latentlink.manifest import write_arrays, write_csv
-from latentlink.memory import release_memory
+from latentlink.memory import release_memory, reusing_all_memory
 from latentlink.tasks import progress
 
 LEAST_IMPROVEMENT = 0.005
@@ -71,7 +71,7 @@ def fit(model: Any, plan: Plan, settings: Train, more: Sequence[Any] = ()) -> No
     epoch = len(keeper.rows)
     if not keeper.finished:
         total, done = plan.epochs * plan.steps_per_epoch, epoch * plan.steps_per_epoch
-        with progress(plan.label, total, "step", done) as keeper.bar:
+        with progress(plan.label, total, "step", done) as keeper.bar, reusing_all_memory():
             model.fit(
                 plan.training_data(epoch),
                 validation_data=plan.validation_data,
@@ -153,6 +153,11 @@ class Keeper(keras.callbacks.Callback):
         self.bar.update(max(0, len(self.rows) * steps + min(batch + 1, steps) - self.bar.n))
         if not math.isfinite(logs.get("loss", 0.0)):
             self.model.stop_training = True
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        release_memory()  # Training and validation each keep blocks that the other cannot use.
+
+    on_test_end = on_test_begin
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         row = {"epoch": epoch + 1} | {name: float(value) for name, value in logs.items()}

@@ -11,7 +11,7 @@ from latentlink.backend import keras, tf
 from latentlink.devices import Pace
 from latentlink.errors import LatentlinkError
 from latentlink.host.speed import fastest
-from latentlink.memory import release_memory
+from latentlink.memory import release_memory, reusing_all_memory
 
 TIMED_STEPS = 4
 
@@ -41,7 +41,10 @@ def _seconds(model: Any, data: Any) -> float:
         on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter())
     )
     try:
-        model.fit(data, steps_per_epoch=TIMED_STEPS, callbacks=[clock], shuffle=False, verbose=0)
+        model.fit(data, steps_per_epoch=1, shuffle=False, verbose=0)
     except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
         return math.inf  # The model has an operation that XLA lacks.
+    release_memory()  # The compiler's.
+    with reusing_all_memory():
+        model.fit(data, steps_per_epoch=TIMED_STEPS, callbacks=[clock], shuffle=False, verbose=0)
     return float(np.diff(marks).min())
