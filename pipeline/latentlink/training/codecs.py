@@ -32,7 +32,7 @@ from latentlink.training.sources import draw, open_source, sample
 STATE = "training.npz"
 LEARNING_RATE = 1.5e-3
 CROP_S = 0.5
-MOST_STEPS, STEPS_PER_ROOT_S = 8_000, 150
+MOST_STEPS, STEPS_PER_ROOT_S = 12_000, 180
 LATENT_SHARE, WARM_SHARE = 0.02, 0.35
 COLD_EXCESS = 2.0
 WORTH_XLA_STEPS = 600
