@@ -31,6 +31,11 @@ def reuse_batch_memory() -> None:
     _set(USUAL)
 
 
+def undo_generator_setting() -> None:
+    """The first `Dataset.from_generator` has glibc map every block of over 128 KiB anew."""
+    _set({M_MMAP_THRESHOLD: USUAL[M_MMAP_THRESHOLD]})
+
+
 @contextmanager
 def reusing_all_memory() -> Iterator[None]:
     """For training, where every step frees and takes again the same hundreds of megabytes."""

@@ -114,12 +114,12 @@ def test_the_way_that_timing_finds_fastest_is_kept_and_gives_the_same_values(con
 
     def xla_wins(calls, threads):
         seconds = real(calls, threads)
-        assert all(0 < taken < 60 for taken in seconds.values()) and len(seconds) == 4
+        assert all(0 < taken < 60 for taken in seconds.values()) and len(seconds) == 3
         return {pace: 1e-9 if pace.xla else taken for pace, taken in seconds.items()}
 
     monkeypatch.setattr(speed, "seconds_per_call", xla_wins)
     monkeypatch.setattr(extract, "WORTH_TIMING_S", 0)
-    monkeypatch.setitem(extract.BATCH_BYTES, "cpu", (1, 5 * plain.example_bytes))
+    monkeypatch.setitem(extract.BATCH_BYTES, "cpu", (5 * plain.example_bytes, 1 << 20))
     timed = workflow.open_experiment(config)
     workflow.up_to_latents(timed)
     assert devices.Pace.read(timed.latent_root / "pace.json") == devices.Pace(

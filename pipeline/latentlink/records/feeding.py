@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from latentlink.memory import undo_generator_setting
 from latentlink.quiet import tensorflow
 
 ALIGNMENT = 64
@@ -27,7 +28,12 @@ def feed(epoch: Callable[[], Iterator[Any]], shapes: Any, batches: int | None) -
         signature = {name: tf.TensorSpec(shape) for name, shape in shapes.items()}
     else:
         signature = tf.TensorSpec(shapes)
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
+
+    def started() -> Iterator[Any]:
+        undo_generator_setting()
+        return epoch()
+
+    dataset = tf.data.Dataset.from_generator(started, output_signature=signature)
     if batches is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(batches))
     options = tf.data.Options()

@@ -17,7 +17,7 @@ from pydantic import model_validator
 
 from latentlink.errors import LatentlinkError
 from latentlink.manifest import MANIFEST, Count, Record
-from latentlink.records import example, tfrecord
+from latentlink.records import caching, example, tfrecord
 from latentlink.records.feeding import aligned, feed
 from latentlink.records.shards import Receipt, ShardIndex, ShardManifest, ShardWriter
 
@@ -118,7 +118,6 @@ class LatentWriter:
 
     def finish(self) -> None:
         assert self._moments is not None
-        self._shard.start_writing_back()
         self._shard.details = {
             "frames": self._moments.frames,
             "summary": self._moments.summary.tolist(),
@@ -136,6 +135,8 @@ def latent_writers(paths: Mapping[str, Path]) -> Iterator[dict[str, LatentWriter
         yield writers
         for writer in writers.values():
             writer.finish()
+    for name, path in paths.items():
+        caching.written(path, writers[name].receipt.shard.size)
 
 
 class LatentStore:
@@ -221,11 +222,15 @@ class LatentStore:
         frame_shape = self._index[numbers[0]].shape[1:]
         batch = aligned((len(numbers), frames, *frame_shape), self._dtype)
         frame_bytes = batch[0, 0].nbytes
-        for crop, number, start in zip(batch, numbers, starts, strict=True):
+        places = []
+        for number, start in zip(numbers, starts, strict=True):
             path, offset, size, shape = self._index[number]
-            values = offset + size - tfrecord.FOOTER_BYTES - shape[0] * frame_bytes
+            offset += size - tfrecord.FOOTER_BYTES - (shape[0] - start) * frame_bytes
+            caching.start_reading(path, offset, frames * frame_bytes)
+            places.append((path, offset))
+        for crop, (path, offset) in zip(batch, places, strict=True):
             with path.open("rb", buffering=0) as file:
-                tfrecord.read_into(file, values + start * frame_bytes, crop.data.cast("B"))
+                tfrecord.read_into(file, offset, crop.data.cast("B"))
         return batch.astype(np.float32, copy=False)
 
     def _batch(self, numbers: Sequence[int]) -> np.ndarray:

@@ -5,9 +5,7 @@ is how an interrupted stage knows where to go on.
 """
 
 import hashlib
-import os
 import re
-import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -124,12 +122,6 @@ class ShardWriter:
     def keep_first(self, count: int) -> None:
         del self._records[count:], self._checksums[count:]
         self._file.truncate(self._file.seek(sum(size for size, _ in self._records)))
-
-    def start_writing_back(self) -> None:
-        """Left alone, Linux lets gigabytes pile up, then stalls every writer until they are out."""
-        if sys.platform == "linux":
-            self._file.flush()
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     @classmethod
     @contextmanager

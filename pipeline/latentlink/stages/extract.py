@@ -12,6 +12,7 @@ from latentlink.experiment import Experiment
 from latentlink.manifest import key_of
 from latentlink.memory import release_memory
 from latentlink.records.audio import AudioStore, read_clip
+from latentlink.records.caching import start_reading
 from latentlink.records.latents import LatentManifest, latent_writers
 from latentlink.records.shards import Location, Receipt, leftovers, shard_name
 from latentlink.records.space import in_units, require_space
@@ -153,7 +154,8 @@ class Extractor:
                 self._forward(device, xla), example.repeat(size, 0), device
             )
             for xla in ([False] if self._settings.exact else [False, True])
-            for size in sizes
+            # A larger batch spreads each operation's overhead, which XLA has none of on a CPU.
+            for size in (sizes[:1] if xla and device == CPU else sizes)
         }
         seconds = seconds_per_call(calls, local_workers(experiment.config.run))
         release_memory()
@@ -172,6 +174,8 @@ class Extractor:
             device = placement.devices[piece.number % len(placement.devices)]
             size, forward = placement.batch_size, self._forward(device, pace.xla)
             paths = dict(zip(experiment.info.stored, self.paths(piece), strict=True))
+            for clip in piece.clips:
+                start_reading(clip.path, clip.offset, clip.size)
             with latent_writers(paths) as writers:
                 for first in range(0, len(piece.clips), size):
                     clips = piece.clips[first : first + size]

@@ -16,6 +16,7 @@ from latentlink.host.forward import Forward, Stored, layer_taps
 from latentlink.host.speed import fastest, seconds_per_call
 from latentlink.link import folder_name
 from latentlink.manifest import MANIFEST
+from latentlink.memory import undo_generator_setting
 from latentlink.records.latents import LatentManifest, LatentStore, Precision, latent_writers
 from latentlink.records.shards import Receipt, leftovers, refuse_foreign_manifest, shard_name
 from latentlink.records.space import require_space
@@ -79,6 +80,7 @@ def _outputs(
     first = next(batches, None)
     if first is None:
         raise LatentlinkError("The dataset is empty")
+    undo_generator_setting()
     if not model.built:
         model(first, training=False)
     placement = Placement.choose(device, _size(first))
