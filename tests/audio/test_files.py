@@ -39,6 +39,13 @@ def test_every_encoding_gives_the_same_samples(tmp_path, kind, subtype):
     np.testing.assert_array_equal(read(tmp_path / "a.wav"), SAMPLES)
 
 
+def test_two_formats_in_one_header_are_refused(tmp_path):
+    second = b"fmt " + struct.pack("<IHHIIHH", 16, 1, 2, 8000, 32000, 4, 16)
+    (tmp_path / "a.wav").write_bytes(riff(2000, before=second))
+    with pytest.raises(LatentlinkError, match=r"a\.wav: .*(two different formats|not readable)"):
+        read(tmp_path / "a.wav")
+
+
 def test_floats_above_one_are_not_clipped(tmp_path):
     files.write_wav(tmp_path / "a.wav", [np.float32(8 * SAMPLES.T)], RATE)
     np.testing.assert_array_equal(read(tmp_path / "a.wav"), 8 * SAMPLES)

@@ -13,8 +13,8 @@ from support import RATE, scene, si_sdr
 
 @pytest.mark.parametrize("seed", range(3))
 def test_scores_match_their_references(seed):
-    noisy, clean = (audio[:, 0] for audio in scene(seed, 3 * RATE))
-    noisy = noisy + np.float32(0.5 * seed) * scene(9, 3 * RATE)[0][:, 1]
+    noisy, clean = (audio[:, 0] for audio in scene(seed, 9 * RATE))
+    noisy = noisy + np.float32(0.5 * seed) * scene(9, 9 * RATE)[0][:, 1]
     assert si_sdr_db(3 * noisy, clean) == pytest.approx(si_sdr(noisy, clean), abs=1e-4)
     # Only the resamplers differ, and at 10 kHz neither runs.
     for rate, tolerance in ((10_000, 1e-5), (RATE, 1e-2)):

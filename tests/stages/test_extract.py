@@ -8,7 +8,7 @@ from fixtures import models
 from latentlink import devices, workflow
 from latentlink.host import speed
 from latentlink.host.forward import Forward
-from latentlink.records import space
+from latentlink.records import latents, space
 from latentlink.stages import extract, extract_layers
 from support import scene, shard_bytes
 
@@ -70,6 +70,17 @@ def test_float16_and_examples_of_different_lengths(tmp_path):
     store = ll.extract(model, dataset, "dense", tmp_path, dtype="float16")["dense"]
     assert [z.shape[:2] for z, _ in store.dataset(4, shuffle=False)] == [(1, 5), (2, 9), (1, 5)]
     np.testing.assert_allclose(store[1], model(clips[1])[0], rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(("crops", "group"), [(1, 1), (5, 1), (5, 800), (37, 800), (64, 1 << 20)])
+def test_an_epoch_of_crops_has_every_frame_once(model, tmp_path, monkeypatch, crops, group):
+    monkeypatch.setattr(latents, "VALUES_PER_GROUP", group)
+    monkeypatch.setattr(latents, "FRAMES_PER_CROP", 4)
+    store = ll.extract(model, batches(), "norm", tmp_path, exact=True)["norm"]
+    dataset = store.frames(4 * crops, shuffle=False)
+    sizes = [min(crops, 37 - first) for first in range(0, 37, crops)]
+    assert [len(z) for z, _ in dataset] == sizes and len(dataset) == len(sizes)
+    np.testing.assert_array_equal(joined(dataset), predicted(model))
 
 
 def test_a_failed_extraction_keeps_the_earlier_one(model, tmp_path):

@@ -36,12 +36,13 @@ def arrays(folder):
 
 
 def test_the_default_autoencoder_reaches_the_pca_bound(config):
-    experiment = train(config, {"train.bottleneck": 4})
+    experiment = train(config, {"train.bottleneck": 4, "train.epochs": 10})
     store = ll.LatentStore(experiment.latent_folder("enc_left", "train"))
     rows = np.concatenate([store[at] for at in range(len(store))])
     variances = np.linalg.svd(rows - rows.mean(0), compute_uv=False) ** 2
-    loss = history(experiment.autoencoder_folder / "enc_left/history.csv")[-1]["loss"]
-    assert loss == pytest.approx(variances[4:].sum() / variances.sum(), rel=0.03)
+    # It starts at its optimum, so it stops after `patience` epochs.
+    _, last = history(experiment.autoencoder_folder / "enc_left/history.csv")
+    assert last["loss"] == pytest.approx(variances[4:].sum() / variances.sum(), rel=0.03)
 
 
 def test_eager_shows_real_tensors_and_gives_the_graphs_losses(config):

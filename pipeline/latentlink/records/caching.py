@@ -31,5 +31,9 @@ def written(path: Path, size: int) -> None:
 
 def _advise(path: Path, offset: int, size: int, advice: str) -> None:
     if sys.platform == "linux":
-        with suppress(OSError), path.open("rb", buffering=0) as file:  # It is only a hint.
-            os.posix_fadvise(file.fileno(), offset, size, getattr(os, f"POSIX_FADV_{advice}"))
+        with suppress(OSError):  # It is only a hint.
+            file = os.open(path, os.O_RDONLY)
+            try:
+                os.posix_fadvise(file, offset, size, getattr(os, f"POSIX_FADV_{advice}"))
+            finally:
+                os.close(file)

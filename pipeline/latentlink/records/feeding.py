@@ -40,3 +40,10 @@ def feed(epoch: Callable[[], Iterator[Any]], shapes: Any, batches: int | None) -
     options.autotune.enabled = False  # It would grow buffers up to half of the free memory.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.prefetch(BATCHES_AHEAD).with_options(options)
+
+
+def in_batches(groups: Any, batches: int) -> Any:
+    """The slices of each element. Unlike `unbatch`, this shares their memory."""
+    data = tensorflow().data
+    slices = groups.flat_map(data.Dataset.from_tensor_slices)
+    return slices.apply(data.experimental.assert_cardinality(batches))

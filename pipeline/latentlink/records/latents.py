@@ -18,11 +18,12 @@ from pydantic import model_validator
 from latentlink.errors import LatentlinkError
 from latentlink.manifest import MANIFEST, Count, Record
 from latentlink.records import caching, example, tfrecord
-from latentlink.records.feeding import aligned, feed
+from latentlink.records.feeding import aligned, feed, in_batches
 from latentlink.records.shards import Receipt, ShardIndex, ShardManifest, ShardWriter
 
 Precision = Literal["float32", "float16"]
 FRAMES_PER_BATCH, FRAMES_PER_CROP = 2048, 256
+VALUES_PER_GROUP = 1 << 21
 
 
 class Statistics(Record):
@@ -269,14 +270,20 @@ def frame_dataset(
     starts = (np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)) * frames
     starts = np.minimum(starts, lengths[numbers] - frames)  # The last crop reaches back.
     size = max(1, batch_frames // frames)
+    # Python hands over several batches at a time, and a short last batch on its own.
+    batch_values = size * frames * math.prod(filter(None, source.shape[1:]))
+    group, whole = size * max(1, VALUES_PER_GROUP // batch_values), len(numbers) // size * size
+    ends = [*range(group, whole, group), whole]
     entropy, epochs = np.random.SeedSequence(seed).entropy, count(first_epoch)
 
     def epoch() -> Iterator[np.ndarray]:
         order = np.arange(len(numbers))
         if shuffle:
             np.random.default_rng([entropy, next(epochs)]).shuffle(order)  # type: ignore[arg-type]
-        for first in range(0, len(order), size):
-            picks = order[first : first + size]
-            yield source.crops(numbers[picks].tolist(), starts[picks].tolist(), frames)
+        for picks in np.split(order, ends):
+            if len(picks):
+                crops = source.crops(numbers[picks].tolist(), starts[picks].tolist(), frames)
+                yield crops.reshape(-1, min(size, len(picks)), *crops.shape[1:])
 
-    return feed(epoch, (None, frames, *source.shape[1:]), -(-len(numbers) // size)).map(_twice)
+    groups = feed(epoch, (None, None, frames, *source.shape[1:]), None)
+    return in_batches(groups, -(-len(numbers) // size)).map(_twice)
