@@ -121,23 +121,25 @@ def extract_limit(count: str, file: str, *links: str) -> None:
     seconds(function, size, int(count))
 
 
+def set_cache(store: Any, warm: bool) -> None:
+    """Reads a store into the page cache, as after a first epoch, or drops it from there."""
+    for shard in store.folder.glob("*.tfrecord"):
+        with shard.open("rb") as file:
+            while warm and file.read(1 << 22):
+                pass
+            if not warm:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def autoencoder_on(folder: str) -> tuple[Any, Any]:
-    """A store, read into the page cache as after a first epoch, and a frame-wise network for it."""
+    """A store, and a frame-wise network for it."""
     import latentlink as ll
     from latentlink.backend import keras
 
-    for shard in Path(folder).glob("*.tfrecord"):
-        shard.read_bytes()
     store = ll.LatentStore(folder)
     features = store[0].shape[-1]
     layers = [keras.layers.Dense(features // 4), keras.layers.Dense(features)]
     return store, keras.Sequential(layers)
-
-
-def frames_per_second(model: Any, store: Any, dataset: Any) -> float:
-    start = time.perf_counter()
-    model.fit(dataset, verbose=0, shuffle=False)
-    return len(store) * store.shape[0] / (time.perf_counter() - start)
 
 
 def fit(folder: str) -> None:
@@ -148,15 +150,19 @@ def fit(folder: str) -> None:
     model = ll.Autoencoder(network)
     model.compile("adam", steps_per_execution=16)
     stream = store.frames()
-    ways = {
-        "streamed": stream,
-        "in memory": stream.map(lambda z, _: z).cache().map(lambda z: (z, z)),
-        "one batch over and over": stream.take(1).cache().repeat(len(stream)),
-    }
-    speeds = [
-        [frames_per_second(model, store, data) for data in ways.values()] for _ in range(1 + EPOCHS)
-    ]
-    print(json.dumps(dict(zip(ways, np.median(speeds[1:], 0), strict=True))))
+    cached = stream.map(lambda z, _: z).cache().map(lambda z: (z, z))
+    ways = {"streamed": stream, "in memory": cached, "streamed, not cached": stream}
+
+    def speed(way: str) -> float:
+        if ways[way] is stream:  # Each time, since some kernels drop idle pages within seconds.
+            set_cache(store, warm=way == "streamed")
+        start = time.perf_counter()
+        model.fit(ways[way], verbose=0, shuffle=False)
+        return len(store) * store.shape[0] / (time.perf_counter() - start)
+
+    speed("in memory")  # Traces the step, and fills the memory.
+    speeds = np.median([[speed(way) for way in ways] for _ in range(EPOCHS)], 0)
+    print(json.dumps(dict(zip(ways, speeds, strict=True))))
 
 
 def plain_fit(way: str, folder: str) -> None:
@@ -165,6 +171,7 @@ def plain_fit(way: str, folder: str) -> None:
 
     store, model = autoencoder_on(folder)
     model.compile("adam", "mse")
+    set_cache(store, warm=True)
     data = [store.frames()]
     if way == "arrays":
         data = [np.stack([store[number] for number in range(len(store))])] * 2

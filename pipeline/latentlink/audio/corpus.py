@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_A-Za-z]+")
 SEPARATORS = " _-.()[]"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Scene:
     name: str
     mixed: Path
@@ -42,7 +43,7 @@ class Corpus:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Candidate:
     """A file that may play a role. Its scene is `head` and `tail`, the text around the role."""
 
@@ -111,6 +112,7 @@ def _pair(folder: Path, data: Data, split: str, corpus: Corpus) -> list[Scene]:
         if not readings and not _other_signal(relative):
             unused.append(path)
     chosen = _settle(candidates)
+    del candidates
     if unused and not (data.mixed or data.target):
         corpus.notes.append(
             f"{len(unused)} files in {folder.name}/ are named neither as a mixture nor as a "
@@ -159,11 +161,10 @@ def _readings(path: Path, relative: PurePosixPath, data: Data) -> list[_Candidat
             head, tail = stem[: word.start()], stem[word.end() :]
             kept = head.rstrip(SEPARATORS)
             pattern = f"*{stem[len(kept) :]}" if kept else f"{stem[: word.end()]}*"
+            pattern = sys.intern(pattern + relative.suffix)
             for folder in dict.fromkeys([prefix(), prefix(*_only(role_folders, parents, role))]):
                 readings.append(
-                    _Candidate(
-                        path, role, folder, kept, tail.strip(SEPARATORS), pattern + relative.suffix
-                    )
+                    _Candidate(path, role, folder, kept, tail.strip(SEPARATORS), pattern)
                 )
     for index in reversed(role_folders):
         pattern = f"{'/'.join(parents[: index + 1])}/*{relative.suffix}"
@@ -192,14 +193,14 @@ def _starred(pattern: str, relative: PurePosixPath) -> str | None:
 
 def _settle(candidates: list[list[_Candidate]]) -> list[_Candidate]:
     """Where a path has several role words, takes the reading under which it has a partner."""
+    unsettled = {at.scene.casefold() for own in candidates if len(own) > 1 for at in own}
     players: dict[tuple[str, str], set[Path]] = defaultdict(set)
-    for readings in candidates:
-        for reading in readings:
-            players[reading.scene.casefold(), reading.role].add(reading.path)
+    for reading in (at for own in candidates for at in own if at.scene.casefold() in unsettled):
+        players[reading.scene.casefold(), reading.role].add(reading.path)
 
     def partnered(reading: _Candidate) -> bool:
         other = "target" if reading.role == "mixed" else "mixed"
-        return bool(players[reading.scene.casefold(), other] - {reading.path})
+        return bool(players.get((reading.scene.casefold(), other), set()) - {reading.path})
 
     return [next(filter(partnered, readings), readings[0]) for readings in candidates if readings]
 

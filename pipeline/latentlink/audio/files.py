@@ -32,7 +32,7 @@ def files_under(folder: Path) -> list[Path]:
     pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
     while pending:
         current, above = pending.pop()
-        for entry in list(os.scandir(current)):
+        for entry in os.scandir(current):
             path = current / entry.name
             if is_litter(entry.name):
                 continue

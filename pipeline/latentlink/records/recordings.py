@@ -24,7 +24,7 @@ class Signal:
     blocks: Iterator[np.ndarray]  # [ear, sample]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FilePair:
     scene: Scene
     stamps: tuple[Any, ...]
